@@ -1,6 +1,7 @@
 //! The cases in `tests/cases`. Each has `about`, `rpc` and `request`, and any of:
 //! - `response`: each field shown must be equal; a list must match in length and order;
 //! - `granted`: how many grants each candidate gets;
+//! - `warns`: a warning must hold this text;
 //! - `invalid`: the path that INVALID_ARGUMENT must name.
 
 use std::collections::BTreeMap;
@@ -58,7 +59,11 @@ async fn run(file: &str) {
             continue;
         }
         let response = outcome.unwrap_or_else(|status| panic!("{about}: {status}"));
-        assert!(case.get("response").or(case.get("granted")).is_some(), "{about} expects nothing");
+        let expectations = ["response", "granted", "warns"];
+        assert!(expectations.iter().any(|key| case.get(key).is_some()), "{about} expects nothing");
+        if let Some(text) = case["warns"].as_str() {
+            assert!(response["warnings"].to_string().contains(text), "{about}: {response:#}");
+        }
         assert!(
             case.get("response").is_none_or(|expected| matches(expected, &response)),
             "{about}: {response:#}"
@@ -91,6 +96,11 @@ async fn locality() {
 #[tokio::test]
 async fn queues() {
     run("queues").await;
+}
+
+#[tokio::test]
+async fn rules() {
+    run("rules").await;
 }
 
 #[tokio::test]

@@ -36,6 +36,10 @@ impl Error {
         Self::invalid(field, "must not be empty")
     }
 
+    pub(crate) fn repeated(field: &str, name: &str) -> Self {
+        Self::invalid(field, format_args!("{} is repeated", quoted(name)))
+    }
+
     /// Puts `parent` in front of the path.
     #[cold]
     pub(crate) fn under(mut self, parent: impl fmt::Display) -> Self {

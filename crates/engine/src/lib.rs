@@ -16,28 +16,27 @@
 //! # Ok::<(), schedpolicy_engine::Error>(())
 //! ```
 
-mod calculator;
-mod eligibility;
+mod call;
 mod entitlement;
 mod error;
 mod evaluate;
+mod ledger;
 mod limits;
-mod meter;
-mod order;
 mod plan;
 mod rank;
 mod resources;
+mod rules;
 mod snapshot;
-mod usage;
+mod tournament;
 mod wire;
 
 use schedpolicy_api as api;
 
+pub use call::Supervisor;
+use call::{Call, Unsupervised};
 pub use error::Error;
 pub use limits::{Limit, Limits};
-pub use meter::Supervisor;
-use meter::{Meter, Unsupervised};
-pub use wire::{Method, Scrap, Screened};
+pub use wire::{Garbage, Method, Screened};
 
 /// Answers requests within its limits. It keeps no state.
 #[derive(Clone, Debug, Default)]
@@ -47,15 +46,15 @@ pub struct Engine {
 
 impl Engine {
     pub fn evaluate(&self, request: &api::EvaluateRequest) -> Result<api::EvaluateResponse, Error> {
-        evaluate::evaluate(request, &Meter::new(&self.limits, &Unsupervised))
+        evaluate::evaluate(request, &Call::new(&self.limits, &Unsupervised))
     }
 
     pub fn rank(&self, request: &api::RankRequest) -> Result<api::RankResponse, Error> {
-        rank::rank(request, &Meter::new(&self.limits, &Unsupervised))
+        rank::rank(request, &Call::new(&self.limits, &Unsupervised))
     }
 
     pub fn plan(&self, request: &api::PlanRequest) -> Result<api::PlanResponse, Error> {
-        plan::plan(request, &Meter::new(&self.limits, &Unsupervised))
+        plan::plan(request, &Call::new(&self.limits, &Unsupervised))
     }
 
     /// Answers an encoded request exactly as the server does, with its limits on lists and strings.

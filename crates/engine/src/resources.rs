@@ -1,36 +1,45 @@
-//! The one resource type. It is built by `collect`, and all of its arithmetic is `combine`.
-
-use smallvec::SmallVec;
+//! Amounts of resources.
 
 /// Memory, cpu, then a request's extended resources in the order of their names.
 pub type ResourceId = u32;
 pub const MEMORY: ResourceId = 0;
 pub const CPU: ResourceId = 1;
 
-/// An amount of every resource. It costs as much as the extended resources that it names.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Resources<T = u64> {
-    standard: [T; 2],
+/// So many resources have a fixed slot. Few requests name more.
+const DENSE: usize = 6;
+
+/// An amount of every resource.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Resources {
+    dense: [u64; DENSE],
     /// Sorted by id.
-    extended: SmallVec<[(ResourceId, T); 2]>,
+    sparse: Vec<(ResourceId, u64)>,
 }
 
-impl<T: Copy + Default + PartialEq> Resources<T> {
+impl Resources {
     #[inline]
-    pub fn get(&self, id: ResourceId) -> T {
-        match self.standard.get(id as usize) {
+    pub fn get(&self, id: ResourceId) -> u64 {
+        match self.dense.get(id as usize) {
             Some(&amount) => amount,
-            None => self.position(id).map_or(T::default(), |index| self.extended[index].1),
+            None => self.position(id).map_or(0, |index| self.sparse[index].1),
         }
     }
 
     /// The amounts that are not zero, by id.
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = (ResourceId, T)> + Clone {
-        [(MEMORY, self.standard[0]), (CPU, self.standard[1])]
-            .into_iter()
-            .chain(self.extended.iter().copied())
-            .filter(|&(_, amount)| amount != T::default())
+    pub fn iter(&self) -> impl Iterator<Item = (ResourceId, u64)> + Clone {
+        // A mask spares a branch on each slot, which would be hard to predict.
+        let mut present =
+            (0..DENSE).fold(0_u32, |mask, id| mask | u32::from(self.dense[id] != 0) << id);
+        let mut sparse = self.sparse.iter().copied();
+        std::iter::from_fn(move || {
+            let id = present.trailing_zeros();
+            present &= present.wrapping_sub(1);
+            self.dense
+                .get(id as usize)
+                .map(|&amount| (id, amount))
+                .or_else(|| sparse.find(|entry| entry.1 != 0))
+        })
     }
 
     #[inline]
@@ -38,72 +47,99 @@ impl<T: Copy + Default + PartialEq> Resources<T> {
         self.iter().map(|(id, _)| id)
     }
 
+    #[inline]
     pub fn is_zero(&self) -> bool {
         self.iter().next().is_none()
     }
 
     /// Replaces each amount that `amounts` names by `operation(old, given)`.
     #[inline]
-    pub fn combine<U>(
+    pub fn combine(
         &mut self,
-        amounts: impl IntoIterator<Item = (ResourceId, U)>,
-        mut operation: impl FnMut(T, U) -> T,
+        amounts: impl IntoIterator<Item = (ResourceId, u64)>,
+        mut operation: impl FnMut(u64, u64) -> u64,
     ) {
-        amounts.into_iter().for_each(|(id, given)| {
-            let amount = self.slot(id);
+        for (id, given) in amounts {
+            let amount = if (id as usize) < DENSE {
+                &mut self.dense[id as usize]
+            } else {
+                self.sparse_slot(id)
+            };
             *amount = operation(*amount, given);
-        });
+        }
     }
 
+    /// The same for every resource. The operation must leave an amount alone when it is given zero.
     #[inline]
-    fn slot(&mut self, id: ResourceId) -> &mut T {
-        if id <= CPU {
-            return &mut self.standard[id as usize];
-        }
+    pub fn merge(&mut self, other: &Self, mut operation: impl FnMut(u64, u64) -> u64) {
+        self.dense
+            .iter_mut()
+            .zip(other.dense)
+            .for_each(|(own, given)| *own = operation(*own, given));
+        self.combine(other.sparse.iter().copied(), operation);
+    }
+
+    fn sparse_slot(&mut self, id: ResourceId) -> &mut u64 {
         let index = self.position(id).unwrap_or_else(|index| {
-            // Amounts mostly come in order, and `insert` calls memmove even to move nothing.
-            if index == self.extended.len() {
-                self.extended.push((id, T::default()))
-            } else {
-                self.extended.insert(index, (id, T::default()))
-            }
+            self.sparse.insert(index, (id, 0));
             index
         });
-        &mut self.extended[index].1
+        &mut self.sparse[index].1
+    }
+
+    fn position(&self, id: ResourceId) -> Result<usize, usize> {
+        self.sparse.binary_search_by_key(&id, |&(id, _)| id)
+    }
+
+    /// Validation keeps holdings plus grants below 2^64. Only demand, and cpu under Default, which
+    /// is neither checked nor compared, can saturate.
+    #[inline]
+    pub fn add(&mut self, other: &Self) {
+        self.merge(other, u64::saturating_add);
+    }
+
+    pub fn add_times(&mut self, other: &Self, count: u32) {
+        self.merge(other, |sum, amount| sum.saturating_add(amount.saturating_mul(count.into())));
+    }
+
+    /// Stops at zero: allocation above capacity leaves nothing free. A sum that has saturated stays so.
+    #[inline]
+    pub fn subtract(&mut self, other: &Self) {
+        self.merge(
+            other,
+            |sum, amount| if sum == u64::MAX { sum } else { sum.saturating_sub(amount) },
+        );
     }
 
     #[inline]
-    fn position(&self, id: ResourceId) -> Result<usize, usize> {
-        self.extended.binary_search_by_key(&id, |&(id, _)| id)
+    pub fn minus(&self, other: &Self) -> Self {
+        let mut rest = self.clone();
+        rest.subtract(other);
+        rest
     }
 }
 
-impl<T: Copy + Default + PartialEq> FromIterator<(ResourceId, T)> for Resources<T> {
+impl FromIterator<(ResourceId, u64)> for Resources {
     #[inline]
-    fn from_iter<I: IntoIterator<Item = (ResourceId, T)>>(amounts: I) -> Self {
+    fn from_iter<I: IntoIterator<Item = (ResourceId, u64)>>(amounts: I) -> Self {
         let mut resources = Self::default();
         resources.combine(amounts, |_, given| given);
         resources
     }
 }
 
-impl Resources {
-    /// Validation keeps holdings plus grants below 2^64. Only cpu under Default, which is neither
-    /// checked nor compared, can saturate.
+/// Upper limits, sorted by resource. What is absent is unlimited.
+#[derive(Default)]
+pub struct Caps(pub Vec<(ResourceId, u64)>);
+
+impl Caps {
     #[inline]
-    pub fn add(&mut self, other: &Self) {
-        self.combine(other.iter(), u64::saturating_add);
+    pub fn get(&self, id: ResourceId) -> Option<u64> {
+        let index = self.0.binary_search_by_key(&id, |&(id, _)| id).ok()?;
+        Some(self.0[index].1)
     }
 
-    /// Stops at zero: allocation above capacity leaves nothing free.
-    #[inline]
-    pub fn subtract(&mut self, other: &Self) {
-        self.combine(other.iter(), u64::saturating_sub);
-    }
-
-    pub fn minus(&self, other: &Self) -> Self {
-        let mut rest = self.clone();
-        rest.subtract(other);
-        rest
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }

@@ -4,36 +4,53 @@ use ethnum::U256;
 use schedpolicy_api::{self as api, Rule};
 
 use super::sort::Sorted;
-use crate::calculator::{Amount, ShareKey};
-use crate::eligibility::Judge;
+use crate::call::Call;
 use crate::error::Result;
-use crate::meter::Meter;
-use crate::order::FRACTION_BITS;
+use crate::ledger::Ledger;
+use crate::rules::Rules;
+use crate::rules::calculator::{Amount, ShareKey};
+use crate::rules::order::ApplicationKey;
+use crate::rules::queue_shares::FRACTION_BITS;
+use crate::snapshot::sorted_set;
 
-pub fn explain(sorted: &Sorted, meter: &Meter) -> Result<api::Explanation> {
-    let writer = Writer { judge: sorted.judge, meter };
-    let snapshot = sorted.judge.snapshot;
-    meter.reserve(sorted.entries.len() * size_of::<api::Step>())?;
-    let mut steps = Vec::with_capacity(sorted.entries.len());
-    let mut shown_applications = vec![false; snapshot.applications.len()];
-    let mut shown_queues = vec![false; snapshot.queues.len()];
-    for (index, &entry) in sorted.entries.iter().enumerate() {
-        let contender = sorted.contender(entry);
-        shown_applications[contender.candidate.application] = true;
-        let leaf = snapshot.application_of(contender.candidate).queue;
-        snapshot.path(leaf).for_each(|queue| shown_queues[queue] = true);
-
-        let before = index.checked_sub(1).map(|before| sorted.entries[before]);
-        let (rule, branch) =
-            before.map_or((Rule::Unspecified, None), |before| sorted.rule(before, entry));
-        let branch = branch.map(|branch| &sorted.queues.branches[branch]);
-        let queue = branch.map_or("", |branch| snapshot.queues[branch.queue].name);
-        meter.answer([queue])?;
-        let ratio =
-            branch.and_then(|branch| branch.below).filter(|_| rule == Rule::QueueGuaranteeRatio);
-        let ratio = ratio
-            .map(|ratio| writer.share(ratio.resource, ratio.used.into(), ratio.guaranteed.into()));
-        let size = writer.standing(contender.candidate.id, &contender.size, 0)?;
+pub fn explain(
+    rules: &Rules,
+    ledger: &Ledger,
+    sorted: &Sorted,
+    call: &Call,
+) -> Result<api::Explanation> {
+    let (writer, snapshot) = (Writer { rules, call }, rules.snapshot);
+    call.reserve(sorted.asks().len() * size_of::<api::Step>())?;
+    let mut steps = Vec::with_capacity(sorted.asks().len());
+    for asks in sorted.asks().take(1).chain(sorted.asks()).zip(sorted.asks()).map(<[_; 2]>::from) {
+        let pair @ [before, candidate] = asks.map(|ask| rules.candidate(ask.candidate));
+        let keys = asks.map(|ask| rules.candidate_key(ask.candidate, ask.locality));
+        let by_queue = sorted.queues.compare_where_they_part(ledger, pair);
+        let rule = match &by_queue {
+            _ if steps.is_empty() => Rule::Unspecified,
+            Some((decision, _)) => decision.rule,
+            None if before.application == candidate.application => {
+                rules.compare_candidates(&keys[0], &keys[1]).rule
+            }
+            None => {
+                let [a, b] =
+                    pair.map(|of| (of.application, of.priority)).map(|(application, priority)| {
+                        ApplicationKey {
+                            application,
+                            priority,
+                            share: sorted.leaves.share(application),
+                        }
+                    });
+                rules.compare_applications(&a, &b).rule
+            }
+        };
+        let queue = by_queue.as_ref().map_or("", |(_, key)| snapshot.queues[key.queue].name);
+        call.reserve_strings([queue])?;
+        let ratio = (by_queue
+            .and_then(|(_, key)| key.within)
+            .filter(|_| rule == Rule::QueueGuaranteeRatio))
+        .map(|ratio| writer.share(ratio.resource, ratio.used.into(), ratio.guaranteed.into()));
+        let size = writer.standing(candidate.id, &keys[1].size, 0)?;
         steps.push(api::Step {
             candidate_id: size.name,
             rule: rule.into(),
@@ -44,11 +61,14 @@ pub fn explain(sorted: &Sorted, meter: &Meter) -> Result<api::Explanation> {
         });
     }
 
-    let applications = (snapshot.applications.iter().zip(&sorted.shares).zip(shown_applications))
-        .filter(|&((application, _), shown)| shown && !application.id.is_empty())
-        .map(|((application, share), _)| writer.standing(application.id, share, 0));
-    let queues = (snapshot.queues.iter().enumerate().filter(|&(id, _)| shown_queues[id]))
-        .map(|(id, queue)| writer.standing(queue.name, sorted.queues.share(id), FRACTION_BITS));
+    let shown = sorted_set(sorted.asks().map(|ask| rules.candidate(ask.candidate).application));
+    let queues =
+        sorted_set(shown.iter().flat_map(|&id| snapshot.path(snapshot.applications[id].queue)));
+    let applications = (shown.into_iter().filter(|&id| !snapshot.applications[id].id.is_empty()))
+        .map(|id| writer.standing(snapshot.applications[id].id, sorted.leaves.share(id), 0));
+    let queues = (queues.into_iter()).map(|id| {
+        writer.standing(snapshot.queues[id].name, sorted.queues.shares.of(id), FRACTION_BITS)
+    });
     Ok(api::Explanation { steps, applications: by_name(applications)?, queues: by_name(queues)? })
 }
 
@@ -59,8 +79,8 @@ fn by_name(standings: impl Iterator<Item = Result<api::Standing>>) -> Result<Vec
 }
 
 struct Writer<'a> {
-    judge: Judge<'a>,
-    meter: &'a Meter<'a>,
+    rules: &'a Rules<'a>,
+    call: &'a Call<'a>,
 }
 
 impl Writer<'_> {
@@ -71,12 +91,12 @@ impl Writer<'_> {
         key: &ShareKey<A>,
         fraction_bits: u32,
     ) -> Result<api::Standing> {
-        let dominant = key.terms.first().map_or("", |&(id, _)| self.judge.snapshot.names.name(id));
-        self.meter.answer([name, dominant])?;
+        let dominant = key.terms.first().map_or("", |&(id, _)| self.rules.snapshot.names.name(id));
+        self.call.reserve_strings([name, dominant])?;
         let mut shares = Vec::with_capacity(key.terms.len());
         for &(id, amount) in &key.terms {
             let denominator =
-                U256::new(self.judge.calculator.denominator(id, key.weight)) << fraction_bits;
+                U256::new(self.rules.calculator.denominator(id, key.weight)) << fraction_bits;
             shares.push(self.share(id, U256::new(amount.into()), denominator)?);
         }
         Ok(api::Standing {
@@ -93,11 +113,15 @@ impl Writer<'_> {
             (divisor, rest) = (rest, divisor % rest);
         }
         let share = api::Share {
-            resource: self.judge.snapshot.names.name(resource).to_owned(),
+            resource: self.rules.snapshot.names.name(resource).to_owned(),
             numerator: (numerator / divisor).to_string(),
             denominator: (denominator / divisor).to_string(),
         };
-        self.meter.answer([share.resource.as_str(), &share.numerator, &share.denominator])?;
+        self.call.reserve_strings([
+            share.resource.as_str(),
+            &share.numerator,
+            &share.denominator,
+        ])?;
         Ok(share)
     }
 }

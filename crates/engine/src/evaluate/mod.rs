@@ -3,134 +3,113 @@
 mod explain;
 mod sort;
 
-use foldhash::{HashMap, HashMapExt};
 use schedpolicy_api::{self as api, Reason};
 use tracing::info_span;
 
-use crate::calculator::Kind;
-use crate::eligibility::{Judge, Refusal, Verdict};
+use crate::call::{Call, SearchBudget};
 use crate::entitlement;
 use crate::error::Result;
-use crate::meter::Meter;
-use crate::order::QueueOrder;
-use crate::snapshot::{Candidate, CandidateId, Numbering, Snapshot, Target};
-use crate::usage::{self, Usage};
+use crate::ledger::Ledger;
+use crate::rules::Rules;
+use crate::rules::calculator::CalculatorKind;
+use crate::rules::eligibility::Refusal;
+use crate::rules::leaf_order::keep_first;
+use crate::rules::locality_waiters::LocalityWaiters;
+use crate::rules::warnings::warnings;
+use crate::snapshot::{CandidateId, Numbering, Snapshot};
 
-pub fn evaluate(request: &api::EvaluateRequest, meter: &Meter) -> Result<api::EvaluateResponse> {
-    let requested = Kind::requested(request.calculator)?;
+pub fn evaluate(request: &api::EvaluateRequest, call: &Call) -> Result<api::EvaluateResponse> {
+    let requested = CalculatorKind::requested(request.calculator)?;
     let (cluster, policy) = (request.cluster.as_ref(), request.policy.as_ref());
-    let snapshot = info_span!("validate").in_scope(|| {
-        Snapshot::new(cluster, &request.candidates, policy, Numbering::AsSent, meter)
+    let snapshot = &info_span!("validate").in_scope(|| {
+        Snapshot::new(cluster, &request.candidates, policy, Numbering::AsSent, call)
     })?;
     let _phase = info_span!("decide").entered();
+    let ledger = &Ledger::new(snapshot);
     let ordering = |kind| {
         let wanted = requested.is_none_or(|requested| requested == kind);
-        wanted.then(|| ordering(&snapshot, kind, request, meter)).transpose()
+        wanted.then(|| ordering(snapshot, ledger, kind, request, call)).transpose()
     };
-    let default_and_blacklists = || Ok((ordering(Kind::Default)?, snapshot.blacklists(meter)?));
+    let the_rest = || {
+        Ok(api::EvaluateResponse {
+            default_ordering: ordering(CalculatorKind::Default)?,
+            dominant_ordering: None,
+            blacklists: snapshot.blacklists(call)?,
+            warnings: warnings(snapshot, call)?,
+        })
+    };
     let (dominant, rest) =
-        meter.join(request.candidates.len(), || ordering(Kind::Dominant), default_and_blacklists);
-    let (default_ordering, blacklists) = rest?;
-    Ok(api::EvaluateResponse { default_ordering, dominant_ordering: dominant?, blacklists })
+        call.join(request.candidates.len(), || ordering(CalculatorKind::Dominant), the_rest);
+    Ok(api::EvaluateResponse { dominant_ordering: dominant?, ..rest? })
 }
 
 fn ordering(
     snapshot: &Snapshot,
-    kind: Kind,
+    ledger: &Ledger,
+    kind: CalculatorKind,
     request: &api::EvaluateRequest,
-    meter: &Meter,
+    call: &Call,
 ) -> Result<api::Ordering> {
-    let judge = Judge { snapshot, calculator: &snapshot.calculator(kind) };
-    let usage = usage::at_start(snapshot);
+    let budget = &SearchBudget::new(call);
+    let rules = &Rules::new(snapshot, kind, budget)?;
     let limit = if request.limit == 0 { usize::MAX } else { request.limit as usize };
-    let Judged { eligible, mut rejected } = judge_all(judge, &usage, meter)?;
+    let (eligible, mut rejected) = judge_all(rules, ledger, budget)?;
     let (eligible_count, rejected_count) = (eligible.len() as u32, rejected.len() as u32);
 
-    sort::keep_first(&mut rejected, limit, |a, b| a.0.cmp(b.0));
-    meter.answer(rejected.iter().flat_map(|(id, refusal)| [*id, refusal.subject]))?;
+    keep_first(&mut rejected, limit, |a, b| a.0.cmp(b.0));
+    call.reserve_strings(rejected.iter().flat_map(|(id, refusal)| [*id, refusal.subject]))?;
     let rejections = rejected.into_iter().map(|(id, Refusal { reason, subject })| api::Rejection {
         candidate_id: id.to_owned(),
         reason: reason.into(),
         subject: subject.to_owned(),
     });
 
-    let sorted = sort::Sorted::new(
-        judge,
-        queue_order(judge, &eligible, &usage, meter)?,
-        &eligible,
-        limit,
-        meter,
-    )?;
-    let ids = sorted.ids();
-    meter.answer(ids.iter().copied())?;
+    let sorted = sort::sort((rules, ledger), &eligible, limit, budget)?;
+    let ids: Vec<_> = sorted.asks().map(|ask| rules.candidate(ask.candidate).id).collect();
+    call.reserve_strings(ids.iter().copied())?;
     Ok(api::Ordering {
         candidate_ids: ids.into_iter().map(str::to_owned).collect(),
         rejections: rejections.collect(),
         eligible_count,
         rejected_count,
-        explanation: request.explain.then(|| explain::explain(&sorted, meter)).transpose()?,
-        queues: entitlement::report(judge, &usage, meter)?,
+        explanation: request
+            .explain
+            .then(|| explain::explain(rules, ledger, &sorted, call))
+            .transpose()?,
+        queues: entitlement::report(rules, ledger, call)?,
     })
 }
 
-struct Judged<'a> {
-    eligible: Vec<CandidateId>,
-    rejected: Vec<(&'a str, Refusal<'a>)>,
-}
+/// The eligible, and the ids of the others with their reasons.
+type Judged<'a> = (Vec<CandidateId>, Vec<(&'a str, Refusal<'a>)>);
 
-fn judge_all<'a>(judge: Judge<'a>, usage: &[Usage], meter: &Meter) -> Result<Judged<'a>> {
-    let Snapshot { candidates, nodes, .. } = judge.snapshot;
-    let node_of = |candidate: &Candidate| match candidate.target {
-        Target::Node(node) => Some(node),
-        Target::Unset | Target::NotSent => None,
-    };
-    let mut judged =
-        Judged { eligible: Vec::with_capacity(candidates.len()), rejected: Vec::new() };
-    let mut first_waiters = HashMap::new();
+fn judge_all<'a>(rules: &Rules<'a>, ledger: &Ledger, budget: &SearchBudget) -> Result<Judged<'a>> {
+    let candidates = &rules.snapshot.candidates;
+    let (mut passed, mut rejected, mut waiting) =
+        (Vec::with_capacity(candidates.len()), Vec::new(), Vec::new());
     for (id, candidate) in candidates.iter().enumerate() {
-        meter.tick(id)?;
-        let node = node_of(candidate);
-        let Err(refusal) =
-            judge.judge(candidate, node.map(|node| (node, &nodes.all[node].free)), usage)
-        else {
-            judged.eligible.push(id);
-            continue;
-        };
-        judged.rejected.push((candidate.id, refusal));
-        if refusal.reason == Reason::WaitingForLocality {
-            let first: &mut &Candidate =
-                first_waiters.entry((candidate.application, node)).or_insert(candidate);
-            *first = std::cmp::min_by_key(*first, candidate, |waiter| (waiter.rank, waiter.id));
-        }
-    }
-    if !first_waiters.is_empty() {
-        judged.eligible.retain(|&id| {
-            let candidate = &candidates[id];
-            let waiter = first_waiters.get(&(candidate.application, node_of(candidate)));
-            let verdict: Verdict =
-                waiter.map_or(Ok(()), |waiter| judge.not_behind(candidate, waiter));
-            verdict.map_err(|refusal| judged.rejected.push((candidate.id, refusal))).is_ok()
-        });
-    }
-    Ok(judged)
-}
-
-fn queue_order<'a>(
-    judge: Judge<'a>,
-    eligible: &[CandidateId],
-    usage: &[Usage],
-    meter: &Meter,
-) -> Result<QueueOrder<'a>> {
-    let mut order = QueueOrder::new(judge, meter)?;
-    if order.is_hierarchical() {
-        for &id in eligible {
-            let candidate = &judge.snapshot.candidates[id];
-            if judge.fits(candidate, &judge.snapshot.left).is_ok() {
-                order.set_servable(order.lane(id), true);
-                candidate.resources.ids().for_each(|resource| order.set_wanted(resource, true));
+        budget.call.tick(id)?;
+        match rules.check(ledger, id, candidate.proposed_node()) {
+            Ok(()) => passed.push(id),
+            Err(refusal) => {
+                waiting.extend((refusal.reason == Reason::WaitingForLocality).then_some(id));
+                rejected.push((candidate.id, refusal));
             }
         }
     }
-    order.refresh_all(usage);
-    Ok(order)
+    // All of these are known to wait, so they need no second check, and their shapes do not matter.
+    let waiters = LocalityWaiters::new(rules, waiting.into_iter(), |_| 0, budget.call)?;
+    let mut eligible = Vec::with_capacity(passed.len());
+    for (id, candidate) in passed.into_iter().map(|id| (id, &candidates[id])) {
+        let node = candidate.proposed_node().filter(|_| waiters.has_any_ahead(candidate));
+        let on =
+            |node| waiters.holding_back(candidate, node, |_| Ok(Some(Reason::WaitingForLocality)));
+        match node.map(on).transpose()?.flatten().map(|waiter| candidates[waiter].id) {
+            None => eligible.push(id),
+            Some(subject) => {
+                rejected.push((candidate.id, Refusal { reason: Reason::BehindPriority, subject }))
+            }
+        }
+    }
+    Ok((eligible, rejected))
 }

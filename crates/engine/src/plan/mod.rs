@@ -1,69 +1,82 @@
-//! `Plan`: grant the first eligible container, charge it, reorder, and repeat.
+//! `Plan`: grant the first container that can be granted, charge it, reorder, and repeat.
 //!
-//! A round only ever takes room away, so a candidate that finds no node never needs a second look.
-//! The one exception, a candidate behind another that waits for locality, is in `held_back`.
+//! `round` is that loop. `ready_queue` says who is first, and `placer` where it goes.
 
-mod board;
-mod filters;
-mod held_back;
-mod line;
+mod gang;
+mod gang_search;
+mod node_counts;
 mod node_index;
+mod node_search;
+mod node_sets;
+mod parked;
 mod pending;
-mod room;
+mod placer;
+mod ready_queue;
 mod round;
-mod search;
-mod steps;
-mod tournament;
-mod waiters;
-mod watch;
+mod shapes;
+mod summary;
+mod watches;
 
-use schedpolicy_api::{self as api, Placement};
+use schedpolicy_api as api;
 use tracing::info_span;
 
-use crate::calculator::Kind;
-use crate::eligibility::Judge;
+use crate::call::{Call, SearchBudget};
 use crate::error::{Result, known_enum};
-use crate::meter::Meter;
-use crate::snapshot::{Node, Numbering, Snapshot};
+use crate::ledger::{Grant, Ledger};
+use crate::rules::Rules;
+use crate::rules::calculator::CalculatorKind;
+use crate::rules::warnings::warnings;
+use crate::snapshot::{Numbering, Snapshot};
 use crate::{Limit, entitlement};
-use board::Board;
-use filters::Filters;
-use room::Room;
+use gang::Gangs;
+use placer::Placer;
 use round::Round;
-use steps::Steps;
+use shapes::Shapes;
 
-pub fn plan(request: &api::PlanRequest, meter: &Meter) -> Result<api::PlanResponse> {
-    let kind = Kind::requested(request.calculator)?.unwrap_or(Kind::Dominant);
-    let placement: Placement = known_enum("placement", request.placement)?;
+/// A grant in a growing list, and a gang's notes while it is tried.
+const BYTES_PER_CONTAINER: usize = 112;
+
+pub fn plan(request: &api::PlanRequest, call: &Call) -> Result<api::PlanResponse> {
+    let kind = CalculatorKind::requested(request.calculator)?.unwrap_or(CalculatorKind::Dominant);
+    let placement = known_enum("placement", request.placement)?;
     let containers =
         request.candidates.iter().map(|candidate| candidate.count.unwrap_or(1) as usize).sum();
-    meter.limits.check(Limit::Containers, containers, "candidates")?;
+    call.limits.check(Limit::Containers, containers, "candidates")?;
     let (cluster, policy) = (request.cluster.as_ref(), request.policy.as_ref());
     let snapshot = &info_span!("validate").in_scope(|| {
-        Snapshot::new(cluster, &request.candidates, policy, Numbering::ByName, meter)
+        Snapshot::new(cluster, &request.candidates, policy, Numbering::ByName, call)
     })?;
 
     let _phase = info_span!("decide").entered();
-    let judge = Judge { snapshot, calculator: &snapshot.calculator(kind) };
-    meter.reserve(containers * round::BYTES_PER_CONTAINER)?;
-    let steps = Steps::new(meter);
-    let filters = Filters::new(snapshot, &steps)?;
-    let room = |emptied| Room::new(judge, placement, &filters, emptied, &steps);
-    let emptied = request.hold_the_line.then(|| room(true)).transpose()?;
-    let outcome = Round::new(Board::new(judge, room(false)?, &steps), emptied, meter)?.run()?;
+    call.reserve(containers * BYTES_PER_CONTAINER)?;
+    let budget = &SearchBudget::new(call);
+    let rules = &Rules::new(snapshot, kind, budget)?;
+    let shapes = &Shapes::new(rules, budget)?;
+    let placer = |ledger| Placer::new(rules, shapes, placement, ledger, budget);
+    let mut round = Round {
+        cluster: placer(Ledger::new(snapshot)).with_locality_waiters()?,
+        emptied: placer(Ledger::emptied(snapshot)),
+        gangs: &Gangs::new(rules, shapes),
+        hold_the_line: request.hold_the_line,
+    };
+    let held_for = round.run()?;
 
-    let node_name =
-        |node| snapshot.nodes.all.get(node).map_or("", |node: &Node| &node.message.name);
-    let grants =
-        || outcome.grants.iter().map(|&(id, node)| [snapshot.candidates[id].id, node_name(node)]);
-    meter.answer(grants().flatten())?;
+    let names = |&Grant { candidate, node }: &Grant| {
+        let node = snapshot.nodes.all.get(node).map_or("", |node| &node.message.name);
+        [snapshot.candidates[candidate].id, node]
+    };
+    let grants = round.cluster.grants().iter().map(names);
+    let held_name = held_for.map_or("", |id| snapshot.candidates[id].id);
+    call.reserve_strings(grants.clone().flatten().chain([held_name]))?;
     Ok(api::PlanResponse {
-        grants: grants()
+        grants: grants
             .map(|[id, node]| api::Grant { candidate_id: id.to_owned(), node: node.to_owned() })
             .collect(),
-        blacklists: snapshot.blacklists(meter)?,
-        pending: pending::report(&outcome, meter)?,
-        queues: entitlement::report(judge, &outcome.board.usage, meter)?,
-        held_for: outcome.held_for.map_or("", |id| snapshot.candidates[id].id).to_owned(),
+        blacklists: snapshot.blacklists(call)?,
+        queues: entitlement::report(rules, &round.cluster.ledger, call)?,
+        warnings: warnings(snapshot, call)?,
+        held_for: held_name.to_owned(),
+        // Last, because its details take whatever room the answer has left.
+        pending: pending::report(&mut round, held_for)?,
     })
 }

@@ -1,139 +1,192 @@
 //! What is left at the end of a round, and why.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
-
 use schedpolicy_api::{self as api, Reason};
 
-use super::board::{Board, Status};
-use super::room::POOL;
-use super::round::Outcome;
-use super::search::Goal;
-use crate::eligibility::Refusal;
-use crate::error::Result;
-use crate::meter::Meter;
-use crate::snapshot::{CandidateId, Target};
+use super::gang::{Attempt, Gang};
+use super::node_counts::NodeCounter;
+use super::placer::{LocalityDelay, Placer};
+use super::round::Round;
+use super::summary;
+use crate::error::{Error, Result};
+use crate::ledger::POOL;
+use crate::rules::eligibility::{Refusal, Verdict};
+use crate::snapshot::{CandidateId, NodeId, sorted_set};
 
-/// Each costs a look at every node.
-const MOST_WITH_NODE_COUNTS: usize = 100;
-
-pub fn report(outcome: &Outcome, meter: &Meter) -> Result<Vec<api::Pending>> {
-    let board = &outcome.board;
-    let left = || board.remaining.iter().enumerate().filter(|&(_, &count)| count > 0);
-    meter.reserve(left().count() * size_of::<api::Pending>())?;
-    let mut report = Vec::with_capacity(left().count());
-    let mut counted = 0;
-    for (id, &count) in left() {
-        let candidate = board.candidate(id);
-        let Refusal { reason, subject } = why(outcome, id)?;
-        meter.answer([candidate.id, subject])?;
-        let mut pending = api::Pending {
+/// By candidate id.
+pub fn report(round: &mut Round, held_for: Option<CandidateId>) -> Result<Vec<api::Pending>> {
+    let (rules, shapes, budget) = (round.cluster.rules, round.cluster.shapes, round.cluster.budget);
+    let remaining = round.cluster.remaining.iter().enumerate();
+    let left: Vec<_> = remaining.filter(|&(_, &count)| count > 0).map(|(id, _)| id).collect();
+    budget.call.reserve(left.len() * (size_of::<api::Pending>() + 64))?;
+    let mut report = Vec::with_capacity(left.len());
+    for &id in &left {
+        let candidate = rules.candidate(id);
+        let Refusal { reason, subject } =
+            check_without_search(round, id).err().unwrap_or(match candidate.in_gang {
+                true => {
+                    Refusal { reason: Reason::GangIncomplete, subject: &candidate.message.gang }
+                }
+                false => Refusal { reason: Reason::NoEligibleNode, subject: "" },
+            });
+        budget.call.reserve_strings([candidate.id, subject])?;
+        report.push(api::Pending {
             candidate_id: candidate.id.to_owned(),
-            count,
+            count: round.cluster.remaining[id],
             reason: reason.into(),
             subject: subject.to_owned(),
             ..Default::default()
-        };
-        let searched = candidate.target == Target::Unset && !board.room.is_pool();
-        if searched
-            && matches!(reason, Reason::NoEligibleNode | Reason::GangIncomplete)
-            && counted < MOST_WITH_NODE_COUNTS
-        {
-            counted += 1;
-            pending.nodes = count_nodes(board, id)?;
-            pending.summary = summarise(&pending.nodes, board.room.free.len());
-            meter.answer(
-                pending
-                    .nodes
-                    .iter()
-                    .map(|nodes| nodes.subject.as_str())
-                    .chain([pending.summary.as_str()]),
-            )?;
-        }
-        report.push(pending);
+        });
     }
-    Ok(report)
-}
 
-fn why<'a>(Outcome { board, held_for, .. }: &Outcome<'a>, id: CandidateId) -> Result<Refusal<'a>> {
-    let candidate = board.candidate(id);
-    let verdict = match candidate.target {
-        Target::Node(node) => board.verdict(id, node)?,
-        _ if board.room.is_pool() => board.verdict(id, POOL)?,
-        _ => board.judge.judge(candidate, None, &board.usage),
+    // Explaining stops at its own search budget, or at the answer's size, rather than fail the round.
+    budget.renew();
+    let gangs = round.gangs;
+    // Candidates with one key are refused by the same nodes. Those with the same constraints come together.
+    let key = |(at, &id): (usize, &CandidateId)| {
+        let (candidate, first) = (rules.candidate(id), gangs.unit(&id)[0]);
+        let own = (candidate.in_gang || !candidate.is_plain()).then_some(first);
+        ((shapes.constraints_of(first), shapes.of(first), own), at)
     };
-    Ok(match (verdict, held_for) {
-        (Err(refusal), _) => refusal,
-        _ if board.status[id] == Status::GivenUp => {
-            Refusal { reason: Reason::GangIncomplete, subject: &candidate.message.gang }
-        }
-        (_, &Some(holder)) if board.find(id, Goal::Witness)?.is_some() => {
-            Refusal { reason: Reason::LineHeld, subject: board.candidate(holder).id }
-        }
-        _ => Refusal { reason: Reason::NoEligibleNode, subject: "" },
-    })
-}
-
-fn count_nodes(board: &Board, id: CandidateId) -> Result<Vec<api::NodeCount>> {
-    let mut counts: BTreeMap<Refusal, u32> = BTreeMap::new();
-    for node in 0..board.room.free.len() {
-        if let Err(Refusal { reason, subject }) = board.verdict(id, node)? {
-            let is_common = matches!(
-                reason,
-                Reason::DoesNotFit | Reason::LabelMismatch | Reason::UntoleratedTaint
-            );
-            *counts
-                .entry(Refusal { reason, subject: if is_common { subject } else { "" } })
-                .or_default() += 1;
-        }
+    let keys = sorted_set(left.iter().enumerate().map(key));
+    let mut explainer =
+        Explainer { round, held_for, counter: NodeCounter::default(), roomy_node: None };
+    let explained = keys.chunk_by(|a, b| a.0 == b.0).try_for_each(|alike| {
+        explainer.explain(alike.iter().map(|&(_, at)| (left[at], at)), &mut report)
+    });
+    match explained {
+        Ok(()) | Err(Error::OverLimit { .. }) => Ok(report),
+        Err(other) => Err(other),
     }
-    let count = |(refusal, count): (Refusal, u32)| api::NodeCount {
-        reason: refusal.reason.into(),
-        subject: refusal.subject.to_owned(),
-        count,
-    };
-    let mut counts: Vec<_> = counts.into_iter().map(count).collect();
-    counts.sort_by_key(|nodes| Reverse(nodes.count));
-    Ok(counts)
 }
 
-fn summarise(counts: &[api::NodeCount], total: usize) -> String {
-    let willing = total - counts.iter().map(|nodes| nodes.count as usize).sum::<usize>();
-    let mut summary = format!(
-        "{} of {} node{}",
-        grouped(willing),
-        grouped(total),
-        if total == 1 { "" } else { "s" }
-    );
-    for (index, nodes) in counts.iter().enumerate() {
-        let (subject, s) = (&nodes.subject, if nodes.count == 1 { "s" } else { "" });
-        let phrase = match nodes.reason() {
-            Reason::DoesNotFit => format!("lack{s} {subject}"),
-            Reason::LabelMismatch => format!("fail{s} the requirement on {subject}"),
-            Reason::UntoleratedTaint => format!("tainted with {subject}"),
-            Reason::NodeUnavailable => "unavailable".into(),
-            Reason::NodeExcluded => "excluded".into(),
-            Reason::Blacklisted => "blacklisted".into(),
-            Reason::NodeFailing => "failing".into(),
-            Reason::LocalityRequired => "outside its strict locality".into(),
-            Reason::WaitingForLocality => "passed over for locality".into(),
-            Reason::BehindPriority => "kept for a request of smaller rank".into(),
-            other => other.as_str_name().into(),
+fn check_without_search<'a>(round: &Round<'a>, id: CandidateId) -> Verdict<'a> {
+    let rules = round.cluster.rules;
+    let node =
+        rules.candidate(id).proposed_node().or(rules.snapshot.nodes.all.is_empty().then_some(POOL));
+    rules.check(&round.cluster.ledger, id, node)
+}
+
+struct Explainer<'a, 'r> {
+    round: &'r mut Round<'a>,
+    held_for: Option<CandidateId>,
+    counter: NodeCounter<'a>,
+    /// A node of the emptied cluster that took the last candidate.
+    roomy_node: Option<NodeId>,
+}
+
+/// The counts of nodes, and the summary.
+type Cause = (Vec<api::NodeCount>, String);
+
+impl<'a> Explainer<'a, '_> {
+    /// Completes the entries, at the given positions, of a gang or of candidates of one shape.
+    fn explain(
+        &mut self,
+        mut alike: impl ExactSizeIterator<Item = (CandidateId, usize)>,
+        report: &mut [api::Pending],
+    ) -> Result<()> {
+        let Round { cluster: Placer { rules, budget, .. }, gangs, .. } = *self.round;
+        let (mut cause, mut of_gang): (Option<Cause>, _) = (None, None);
+        while let Some((id, at)) = alike.next() {
+            let (pending, gang) = (&mut report[at], gangs.of(id));
+            let is_open =
+                matches!(pending.reason(), Reason::NoEligibleNode | Reason::GangIncomplete);
+            let (never_fits, attempt) = match of_gang.take() {
+                Some(known) => known,
+                None if gang.is_none() && self.held_for.is_none() => {
+                    (self.never_fits(id)?, Attempt::DoesNotFit)
+                }
+                None => (
+                    self.never_fits(id)?,
+                    gangs.attempt(&mut self.round.cluster, id, LocalityDelay::Obey, None)?,
+                ),
+            };
+            pending.never_fits = never_fits;
+            let node = rules.candidate(id).proposed_node().filter(|_| is_open);
+            let waiter =
+                node.map(|node| self.round.cluster.holding_back(id, node)).transpose()?.flatten();
+            let holder = self.held_for.filter(|_| matches!(attempt, Attempt::Fits(_)));
+            if let Some((reason, other)) = holder
+                .map(|id| (Reason::LineHeld, id))
+                .or(waiter.map(|id| (Reason::BehindPriority, id)))
+            {
+                budget.call.reserve_strings([rules.candidate(other).id])?;
+                (pending.reason, pending.subject) =
+                    (reason.into(), rules.candidate(other).id.to_owned());
+            } else if is_open || gang.is_some() {
+                let (nodes, summary) = match (cause.take(), gang) {
+                    (Some(known), _) => known,
+                    (None, Some(gang)) => self.what_stops(gang, never_fits, &attempt)?,
+                    (None, None) => {
+                        summary::with_nodes(self.counter.count(&self.round.cluster, id, &[])?)
+                    }
+                };
+                budget.call.reserve_strings(
+                    nodes.iter().map(|nodes| nodes.subject.as_str()).chain([summary.as_str()]),
+                )?;
+                cause = (alike.len() > 0).then(|| (nodes.clone(), summary.clone()));
+                (pending.nodes, pending.summary) = (nodes, summary);
+            }
+            of_gang = gang.map(|_| (never_fits, attempt));
+        }
+        Ok(())
+    }
+
+    /// Places what it can of a gang, and looks at the first container that finds no node.
+    fn what_stops(&mut self, gang: &Gang, never_fits: bool, attempt: &Attempt) -> Result<Cause> {
+        let cluster = &mut self.round.cluster;
+        let (rules, before) = (cluster.rules, cluster.grants().len());
+        let check = gang.node_check(cluster, LocalityDelay::Obey, &mut Vec::new())?;
+        gang.fill(cluster, &check, 0..gang.roles.len())?;
+        let placed = (cluster.grants().len() - before).min(gang.containers.len() - 1);
+        let next = gang.containers[placed];
+        let used = sorted_set(cluster.grants()[before..].iter().map(|grant| grant.node));
+        let refusals = used
+            .into_iter()
+            .filter_map(|node| Some((node, rules.check(&cluster.ledger, next, Some(node)).err()?)));
+        let refusals: Vec<_> = refusals.collect();
+        let verdict = check_without_search(self.round, next);
+        self.round.cluster.roll_back();
+        let (nodes, cause) = match verdict {
+            Err(refusal) => (Vec::new(), summary::of_refusal(refusal)),
+            Ok(()) if rules.candidate(next).proposed_node().is_some() => {
+                (Vec::new(), "is held back on its node".into())
+            }
+            Ok(()) => {
+                let (nodes, summary) = summary::with_nodes(self.counter.count(
+                    &self.round.cluster,
+                    next,
+                    &refusals,
+                )?);
+                (nodes, format!("has {summary}"))
+            }
         };
-        summary += &format!(
-            "{} {} {phrase}",
-            if index == 0 { ":" } else { "," },
-            grouped(nodes.count as usize)
-        );
+        let ending = match attempt {
+            _ if never_fits => "; the gang would not fit even the emptied cluster",
+            Attempt::DoesNotFit => "",
+            Attempt::GaveUp | Attempt::Fits(_) => "; the search for another placement gave up",
+        };
+        Ok((
+            nodes,
+            summary::of_gang([placed, gang.containers.len()], rules.candidate(next).id, &cause)
+                + ending,
+        ))
     }
-    summary
-}
 
-/// 1523 as "1,523".
-fn grouped(number: usize) -> String {
-    if number < 1000 {
-        number.to_string()
-    } else {
-        format!("{},{:03}", grouped(number / 1000), number % 1000)
+    fn never_fits(&mut self, id: CandidateId) -> Result<bool> {
+        let Round { emptied, gangs, .. } = self.round;
+        let (rules, nodes) = (emptied.rules, &emptied.rules.snapshot.nodes);
+        // Where nodes were left out, only the totals can rule a unit out.
+        if nodes.some_not_sent {
+            return Ok(gangs.unit(&id).iter().any(|&member| rules.candidate(member).is_unmodelled)
+                || rules
+                    .first_over(gangs.asked(rules, id), |id| nodes.capacity.get(id))
+                    .is_some()
+                || !emptied.is_within_limits(gangs.unit(&id)));
+        }
+        let attempt = gangs.attempt(emptied, id, LocalityDelay::Ignore, self.roomy_node)?;
+        if let Attempt::Fits(grants) = &attempt {
+            self.roomy_node = Some(grants[0].node);
+        }
+        Ok(matches!(attempt, Attempt::DoesNotFit))
     }
 }

@@ -6,9 +6,9 @@
 
 use super::estimate::EstimateSorter;
 use super::table::Table;
-use crate::calculator::{Calculator, TWO_TO_THE_64, Term, to_float, wide_product};
+use crate::call::Call;
 use crate::error::Result;
-use crate::meter::Meter;
+use crate::rules::calculator::{Calculator, TWO_TO_THE_64, Term, product, to_float};
 
 const MOST_FOR_COMPARISONS: usize = 16;
 /// A row's places in `order`, `differences` and the sorter's two buffers.
@@ -17,7 +17,7 @@ const BYTES_PER_ROW: usize = 48;
 pub struct CloseSorter<'a> {
     table: &'a Table<'a>,
     calculator: &'a Calculator,
-    meter: &'a Meter<'a>,
+    call: &'a Call<'a>,
     sorter: EstimateSorter,
     /// The run's rows, one after the other, each with its terms sorted.
     terms: Vec<Term>,
@@ -27,12 +27,12 @@ pub struct CloseSorter<'a> {
 }
 
 impl<'a> CloseSorter<'a> {
-    pub fn new(table: &'a Table, calculator: &'a Calculator, meter: &'a Meter) -> Self {
+    pub fn new(table: &'a Table, calculator: &'a Calculator, call: &'a Call) -> Self {
         let sorter = EstimateSorter::default();
         Self {
             table,
             calculator,
-            meter,
+            call,
             sorter,
             terms: Vec::new(),
             order: Vec::new(),
@@ -52,7 +52,7 @@ impl<'a> CloseSorter<'a> {
         if let Some(more) =
             (rows.len() * width).checked_sub(self.terms.len()).filter(|&more| more > 0)
         {
-            self.meter.reserve(more * 2 * size_of::<Term>() + more / width * BYTES_PER_ROW)?;
+            self.call.reserve(more * 2 * size_of::<Term>() + more / width * BYTES_PER_ROW)?;
             self.terms.resize(rows.len() * width, Term::default());
         }
         for (&row, terms) in rows.iter().zip(self.terms.chunks_exact_mut(width.max(1))) {
@@ -76,7 +76,7 @@ impl<'a> CloseSorter<'a> {
                 });
                 continue;
             }
-            self.meter.keep_going()?;
+            self.call.check_cancelled()?;
             let fraction = |position: u32| {
                 let (terms, weight) = rest(position);
                 (terms[0].1, calculator.denominator(terms[0].0, weight))
@@ -108,8 +108,8 @@ type Fraction = (u64, u128);
 /// `share - pivot`, times the pivot's denominator, with a relative error of a few 2^-53.
 #[inline]
 fn difference((amount, denominator): Fraction, (pivot, pivot_denominator): Fraction) -> f64 {
-    let (own_high, own) = wide_product(amount.into(), pivot_denominator);
-    let (other_high, other) = wide_product(pivot.into(), denominator);
+    let (own_high, own) = product(amount.into(), pivot_denominator).into_words();
+    let (other_high, other) = product(pivot.into(), denominator).into_words();
     // In two's complement, then as a magnitude, without a branch on the sign.
     let (low, borrowed) = own.overflowing_sub(other);
     let high = own_high as i64 - other_high as i64 - i64::from(borrowed);

@@ -1,10 +1,11 @@
 //! `Rank`: the calculators alone, over columns.
 //!
-//! Rows are sorted by a floating-point estimate of their largest share. An estimate only ever
+//! Unless they repeat, rows are sorted by a floating-point estimate of their largest share. An estimate only ever
 //! separates rows that are far apart; each run of close rows is then put in order exactly.
 
 mod close;
 mod estimate;
+mod repeats;
 mod table;
 
 use std::ops::Range;
@@ -12,12 +13,13 @@ use std::ops::Range;
 use schedpolicy_api as api;
 use tracing::info_span;
 
-use crate::calculator::{Calculator, Kind};
+use crate::call::Call;
 use crate::error::Result;
-use crate::meter::Meter;
 use crate::resources::MEMORY;
+use crate::rules::calculator::{Calculator, CalculatorKind};
 use close::CloseSorter;
 use estimate::EstimateSorter;
+use repeats::Repeats;
 use table::Table;
 
 /// A row number below 2^21, as a varint.
@@ -27,23 +29,33 @@ const BYTES_PER_ROW: usize = 56;
 /// So many rows take about as long as one candidate of `Evaluate`.
 const ROWS_PER_ITEM: usize = 8;
 
-pub fn rank(request: &api::RankRequest, meter: &Meter) -> Result<api::RankResponse> {
-    let requested = Kind::requested(request.calculator)?;
-    let table = info_span!("validate").in_scope(|| Table::new(request, meter.limits))?;
+pub fn rank(request: &api::RankRequest, call: &Call) -> Result<api::RankResponse> {
+    let requested = CalculatorKind::requested(request.calculator)?;
+    let table = info_span!("validate").in_scope(|| Table::new(request, call.limits))?;
     let _phase = info_span!("decide").entered();
     let limit =
         if request.limit == 0 { table.rows } else { table.rows.min(request.limit as usize) };
-    let roughly = |kind| {
-        let wanted = requested.is_none_or(|requested| requested == kind);
-        wanted.then(|| Order::roughly(&table, kind, limit, meter)).transpose()
-    };
-    let (dominant, default) = meter.join(
+    let is_wanted = |kind| requested.is_none_or(|requested| requested == kind);
+    let orders = if requested.is_some() { 1 } else { 2 };
+    call.reserve_answer(orders * limit * WIRE_BYTES_PER_ROW, orders * table.rows * BYTES_PER_ROW)?;
+    if let Some(repeats) = Repeats::find(&table) {
+        let [default_order, dominant_order] = [CalculatorKind::Default, CalculatorKind::Dominant]
+            .map(|kind| {
+                let mut order =
+                    is_wanted(kind).then(|| repeats.order(&table, &table.calculator(kind)));
+                order.iter_mut().for_each(|order| order.truncate(limit));
+                order.unwrap_or_default()
+            });
+        return Ok(api::RankResponse { default_order, dominant_order });
+    }
+    let roughly = |kind| Ok(is_wanted(kind).then(|| Order::roughly(&table, kind, limit)));
+    let (dominant, default) = call.join(
         table.rows / ROWS_PER_ITEM,
-        || roughly(Kind::Dominant),
-        || roughly(Kind::Default),
+        || roughly(CalculatorKind::Dominant),
+        || roughly(CalculatorKind::Default),
     );
     let exactly =
-        |order: Option<Order>| order.map_or(Ok(Vec::new()), |order| order.exactly(limit, meter));
+        |order: Option<Order>| order.map_or(Ok(Vec::new()), |order| order.exactly(limit, call));
     Ok(api::RankResponse { default_order: exactly(default?)?, dominant_order: exactly(dominant?)? })
 }
 
@@ -57,9 +69,7 @@ struct Order<'a> {
 }
 
 impl<'a> Order<'a> {
-    fn roughly(table: &Table<'a>, kind: Kind, limit: usize, meter: &Meter) -> Result<Self> {
-        meter.reserve_answer(limit * WIRE_BYTES_PER_ROW, 0)?;
-        meter.reserve(table.rows * BYTES_PER_ROW)?;
+    fn roughly(table: &Table<'a>, kind: CalculatorKind, limit: usize) -> Self {
         let calculator = table.calculator(kind);
         let table = table.seen_by(&calculator);
         let (mut sorter, mut close_runs) = (EstimateSorter::default(), Vec::new());
@@ -85,11 +95,11 @@ impl<'a> Order<'a> {
         } else {
             rows = sort(all.collect(), &estimates, 0);
         }
-        Ok(Self { table, calculator, rows, close_runs })
+        Self { table, calculator, rows, close_runs }
     }
 
     /// The runs are independent, so they go in two halves of about equally many rows.
-    fn exactly(mut self, limit: usize, meter: &Meter) -> Result<Vec<u32>> {
+    fn exactly(mut self, limit: usize, call: &Call) -> Result<Vec<u32>> {
         let half = self.close_runs.iter().map(Range::len).sum::<usize>() / 2;
         let mut counted = 0;
         let is_early = |run: &&Range<usize>| {
@@ -100,13 +110,13 @@ impl<'a> Order<'a> {
             self.close_runs.split_at(self.close_runs.iter().take_while(is_early).count());
         let middle = early.last().map_or(0, |run| run.end);
         let sort = |rows: &mut [u32], runs: &[Range<usize>], start: usize| {
-            let mut sorter = CloseSorter::new(&self.table, &self.calculator, meter);
+            let mut sorter = CloseSorter::new(&self.table, &self.calculator, call);
             runs.iter().try_for_each(|run| {
                 sorter.sort(&mut rows[run.start - start..run.end - start], limit - run.start)
             })
         };
         let (first, second) = self.rows.split_at_mut(middle);
-        let (first, second) = meter.join(
+        let (first, second) = call.join(
             half / ROWS_PER_ITEM,
             || sort(first, early, 0),
             || sort(second, late, middle),

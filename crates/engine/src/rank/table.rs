@@ -2,9 +2,9 @@
 
 use schedpolicy_api as api;
 
-use crate::calculator::{Calculator, Kind, Term};
-use crate::error::{Error, Path, Result, quoted};
+use crate::error::{Error, Path, Result};
 use crate::resources::{CPU, MEMORY, ResourceId, Resources};
+use crate::rules::calculator::{Calculator, CalculatorKind, Term};
 use crate::snapshot::{ResourceNames, non_negative};
 use crate::{Limit, Limits};
 
@@ -38,8 +38,7 @@ impl<'a> Table<'a> {
         for (index, api::ExtendedColumn { name, amounts }) in request.extended.iter().enumerate() {
             let id = names.id(name).under("name").at("extended", index)?;
             if table.columns.iter().any(|&(other, _)| other == id) {
-                return Err(Error::invalid("name", format!("{} is repeated", quoted(name))))
-                    .at("extended", index);
+                return Err(Error::repeated("name", name)).at("extended", index);
             }
             table.push(id, "amounts", amounts, limits).at("extended", index)?;
         }
@@ -77,7 +76,7 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    pub fn calculator(&self, kind: Kind) -> Calculator {
+    pub fn calculator(&self, kind: CalculatorKind) -> Calculator {
         Calculator::new(kind, &self.capacity, &vec![true; self.resource_count])
     }
 

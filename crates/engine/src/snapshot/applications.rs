@@ -3,12 +3,12 @@
 use foldhash::{HashMap, HashMapExt};
 use schedpolicy_api as api;
 
-use super::blacklist::{Blacklist, FailurePolicy};
 use super::time::{self, NEVER, Nanos};
 use super::{Nodes, Numbering, Queue, QueueId, ROOT, ResourceNames, check_name, queues};
+use crate::call::Call;
 use crate::error::{Error, Path, Result, quoted};
-use crate::meter::Meter;
 use crate::resources::Resources;
+use crate::rules::blacklist::{Blacklist, FailurePolicy};
 
 pub type ApplicationId = usize;
 
@@ -16,6 +16,7 @@ pub type ApplicationId = usize;
 pub struct Application<'a> {
     pub id: &'a str,
     pub queue: QueueId,
+    pub user: &'a str,
     pub allocated: Resources,
     pub weight: u32,
     pub priority: i32,
@@ -44,12 +45,12 @@ impl<'a> Reader<'a, '_> {
         messages: &'a [api::Application],
         queues: &mut [Queue],
         numbering: Numbering,
-        meter: &Meter,
+        call: &Call,
     ) -> Result<(Vec<Application<'a>>, HashMap<&'a str, ApplicationId>)> {
         let mut applications = Vec::with_capacity(messages.len() + 1);
         let mut ids = HashMap::with_capacity(messages.len());
         for (index, message) in numbering.apply(messages, |application| &application.id) {
-            meter.tick(index)?;
+            call.tick(index)?;
             let is_new = ids.insert(message.id.as_str(), applications.len()).is_none();
             check_name("id", &message.id, is_new).at("applications", index)?;
             applications.push(self.read_one(message, queues).at("applications", index)?);
@@ -78,6 +79,7 @@ impl<'a> Reader<'a, '_> {
         Ok(Application {
             id: &message.id,
             queue,
+            user: &message.user,
             allocated,
             weight: message.weight.unwrap_or(1),
             priority: message.priority,

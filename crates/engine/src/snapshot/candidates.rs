@@ -5,10 +5,10 @@ use schedpolicy_api::{self as api, label_requirement::Operator};
 
 use super::nodes::sorted_set;
 use super::time::{self, NEVER, Nanos};
-use super::{Application, ApplicationId, Node, NodeId, Nodes, Numbering, PlaceId, ResourceNames};
+use super::{Application, ApplicationId, LocationId, NodeId, Nodes, Numbering, ResourceNames};
 use super::{check_name, check_not_empty};
+use crate::call::Call;
 use crate::error::{Error, Path, Result, known_enum, quoted};
-use crate::meter::Meter;
 use crate::resources::Resources;
 
 pub type CandidateId = usize;
@@ -33,9 +33,9 @@ pub enum Locality {
 /// Every list is sorted.
 pub struct Preference {
     pub nodes: Vec<NodeId>,
-    named_racks: Vec<PlaceId>,
+    pub named_racks: Vec<LocationId>,
     /// The racks that it names, and those of the nodes that it names.
-    pub racks: Vec<PlaceId>,
+    pub racks: Vec<LocationId>,
     pub strict: bool,
     /// It waits rather than take anything worse.
     pub worst_accepted: Locality,
@@ -54,7 +54,7 @@ pub struct Candidate<'a> {
     pub submitted: Nanos,
     pub master: bool,
     pub count: u32,
-    /// These repeat what `message` says, which is rarely in the cache.
+    /// These repeat what `message` says, which is rarely in the processor's cache.
     pub is_unmodelled: bool,
     pub has_requirements: bool,
     pub in_gang: bool,
@@ -74,6 +74,11 @@ impl Candidate<'_> {
     }
 
     #[inline]
+    pub fn is_strict(&self) -> bool {
+        self.preference.as_ref().is_some_and(|preference| preference.strict)
+    }
+
+    #[inline]
     pub fn strictly_refuses(&self, node: NodeId, nodes: &Nodes) -> bool {
         self.preference.as_ref().is_some_and(|preference| {
             preference.strict
@@ -82,10 +87,32 @@ impl Candidate<'_> {
         })
     }
 
-    /// Whether labels and taints could keep it off the node.
     #[inline]
-    pub fn is_constrained_on(&self, node: &Node) -> bool {
-        self.has_requirements || node.is_tainted
+    pub fn proposed_node(&self) -> Option<NodeId> {
+        match self.target {
+            Target::Node(node) => Some(node),
+            Target::Unset | Target::NotSent => None,
+        }
+    }
+
+    /// As a list of one.
+    #[inline]
+    pub fn locality_as_proposed(&self, nodes: &Nodes) -> &'static [Locality] {
+        use Locality::*;
+        let locality = self.proposed_node().map_or(NoPreference, |node| self.locality(node, nodes));
+        std::slice::from_ref(&[NamedNode, NoPreference, Rack, Elsewhere][locality as usize])
+    }
+
+    /// Where it may run follows from its shape alone.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.target == Target::Unset && self.preference.is_none() && !self.is_unmodelled
+    }
+
+    pub fn is_in_gang_with(&self, other: &Self) -> bool {
+        self.in_gang
+            && self.application == other.application
+            && self.message.gang == other.message.gang
     }
 
     #[inline]
@@ -94,66 +121,12 @@ impl Candidate<'_> {
     }
 }
 
-fn is_in(node: NodeId, racks: &[PlaceId], nodes: &Nodes) -> bool {
+fn is_in(node: NodeId, racks: &[LocationId], nodes: &Nodes) -> bool {
     nodes.all[node].rack.is_some_and(|rack| racks.binary_search(&rack).is_ok())
 }
 
-/// Candidates that know nothing of the cluster yet, and their indexes in the request.
-pub struct Unlinked<'a>(Vec<Candidate<'a>>, Vec<(usize, &'a api::Candidate)>);
-
-pub fn read<'a>(
-    messages: &'a [api::Candidate],
-    names: &ResourceNames,
-    numbering: Numbering,
-    meter: &Meter,
-) -> Result<Unlinked<'a>> {
-    let numbered = numbering.apply(messages, |candidate| &candidate.id);
-    let mut candidates: Vec<Candidate> = Vec::with_capacity(messages.len());
-    let sorted = numbering == Numbering::ByName;
-    let mut ids = HashSet::with_capacity(if sorted { 0 } else { messages.len() });
-    for &(index, message) in &numbered {
-        meter.tick(index)?;
-        let id = message.id.as_str();
-        let is_new = if sorted {
-            candidates.last().is_none_or(|last| last.id != id)
-        } else {
-            ids.insert(id)
-        };
-        check_name("id", id, is_new).at("candidates", index)?;
-        candidates.push(read_one(message, names).at("candidates", index)?);
-    }
-    Ok(Unlinked(candidates, numbered))
-}
-
-#[inline]
-fn read_one<'a>(message: &'a api::Candidate, names: &ResourceNames) -> Result<Candidate<'a>> {
-    if message.count == Some(0) {
-        return Err(Error::invalid("count", "must be at least 1"));
-    }
-    for (index, requirement) in message.node_requirements.iter().enumerate() {
-        check_requirement(requirement).at("node_requirements", index)?;
-    }
-    Ok(Candidate {
-        message,
-        id: &message.id,
-        resources: names.read("resources", &message.resources)?,
-        rank: message.priority_rank,
-        submitted: time::read("submitted_at", &message.submitted_at)?.unwrap_or(NEVER),
-        master: message.application_master,
-        count: message.count.unwrap_or(1),
-        is_unmodelled: !message.unmodelled_constraint.is_empty(),
-        has_requirements: !message.node_requirements.is_empty(),
-        in_gang: !message.gang.is_empty(),
-        // The linker sets these.
-        application: 0,
-        priority: 0,
-        target: Target::Unset,
-        preference: None,
-    })
-}
-
-/// Finds the candidates' applications and nodes.
-pub struct Linker<'a, 'r> {
+pub struct Reader<'a, 'r> {
+    pub names: &'r ResourceNames<'a>,
     pub nodes: &'r Nodes<'a>,
     pub policy: &'a api::Policy,
     pub applications: &'r [Application<'a>],
@@ -161,40 +134,77 @@ pub struct Linker<'a, 'r> {
     pub has_queues: bool,
 }
 
-impl<'a> Linker<'a, '_> {
-    pub fn link(
+/// The messages in the order of their numbers, each with its index in the request.
+pub fn number<'a>(
+    messages: &'a [api::Candidate],
+    numbering: Numbering,
+) -> Result<Vec<(usize, &'a api::Candidate)>> {
+    let numbered = numbering.apply(messages, |candidate| &candidate.id);
+    let is_sorted = numbering == Numbering::ByName;
+    let (mut ids, mut last) =
+        (HashSet::with_capacity(if is_sorted { 0 } else { messages.len() }), "");
+    for &(index, api::Candidate { id, .. }) in &numbered {
+        let is_new =
+            if is_sorted { std::mem::replace(&mut last, id) != id } else { ids.insert(id) };
+        check_name("id", id, is_new).at("candidates", index)?;
+    }
+    Ok(numbered)
+}
+
+impl<'a> Reader<'a, '_> {
+    pub fn read(
         &self,
-        Unlinked(mut candidates, numbered): Unlinked<'a>,
-        meter: &Meter,
+        numbered: &[(usize, &'a api::Candidate)],
+        call: &Call,
     ) -> Result<Vec<Candidate<'a>>> {
-        let link_all = |candidates: &mut [Candidate], numbered: &[(usize, &api::Candidate)]| {
-            candidates.iter_mut().zip(numbered).try_for_each(|(candidate, &(index, message))| {
-                meter.tick(index)?;
-                self.link_one(candidate, message).at("candidates", index)
-            })
+        let read_all = |part: &[(usize, &'a api::Candidate)], capacity| {
+            let mut candidates = Vec::with_capacity(capacity);
+            for &(index, message) in part {
+                call.tick(index)?;
+                candidates.push(self.read_one(message).at("candidates", index)?);
+            }
+            Ok(candidates)
         };
-        let half = numbered.len() / 2;
-        let (first, second) = candidates.split_at_mut(half);
-        let (first, second) = meter.join(
-            half,
-            || link_all(first, &numbered[..half]),
-            || link_all(second, &numbered[half..]),
+        let (first, second) = numbered.split_at(numbered.len() / 2);
+        let (first, second) = call.join(
+            first.len(),
+            || read_all(first, numbered.len()),
+            || read_all(second, second.len()),
         );
-        first.and(second).map(|()| candidates)
+        let mut candidates = first?;
+        candidates.append(&mut second?);
+        Ok(candidates)
     }
 
     #[inline]
-    fn link_one(&self, candidate: &mut Candidate, message: &api::Candidate) -> Result<()> {
-        candidate.application = self.application(&message.application)?;
-        candidate.priority =
-            message.priority.unwrap_or(self.applications[candidate.application].priority);
-        if !message.node.is_empty() {
-            candidate.target = self.nodes.find(&message.node).map_or(Target::NotSent, Target::Node);
+    fn read_one(&self, message: &'a api::Candidate) -> Result<Candidate<'a>> {
+        if message.count == Some(0) {
+            return Err(Error::invalid("count", "must be at least 1"));
         }
-        if let Some(locality) = &message.locality {
-            candidate.preference = self.preference(locality).under("locality")?;
+        for (index, requirement) in message.node_requirements.iter().enumerate() {
+            check_requirement(requirement).at("node_requirements", index)?;
         }
-        Ok(())
+        let application = self.application(&message.application)?;
+        let preference = message.locality.as_ref().map(|locality| self.preference(locality));
+        Ok(Candidate {
+            message,
+            id: &message.id,
+            application,
+            resources: self.names.read("resources", &message.resources)?,
+            target: match message.node.as_str() {
+                "" => Target::Unset,
+                name => self.nodes.find(name).map_or(Target::NotSent, Target::Node),
+            },
+            preference: preference.transpose().under("locality")?.flatten(),
+            priority: message.priority.unwrap_or(self.applications[application].priority),
+            rank: message.priority_rank,
+            submitted: time::read("submitted_at", &message.submitted_at)?.unwrap_or(NEVER),
+            master: message.application_master,
+            count: message.count.unwrap_or(1),
+            is_unmodelled: !message.unmodelled_constraint.is_empty(),
+            has_requirements: !message.node_requirements.is_empty(),
+            in_gang: !message.gang.is_empty(),
+        })
     }
 
     #[inline]
@@ -213,11 +223,12 @@ impl<'a> Linker<'a, '_> {
     fn preference(&self, locality: &api::Locality) -> Result<Option<Box<Preference>>> {
         check_not_empty("nodes", &locality.nodes)?;
         check_not_empty("racks", &locality.racks)?;
-        if locality.nodes.is_empty() && locality.racks.is_empty() && !locality.strict {
+        let names_none = locality.nodes.is_empty() && locality.racks.is_empty();
+        if (names_none && !locality.strict) || self.nodes.all.is_empty() {
             return Ok(None);
         }
         let nodes = sorted_set(locality.nodes.iter().filter_map(|name| self.nodes.find(name)));
-        let named_racks = self.nodes.known_places(locality.racks.iter().map(String::as_str));
+        let named_racks = self.nodes.known_locations(locality.racks.iter().map(String::as_str));
         let implied_racks = nodes.iter().filter_map(|&node| self.nodes.all[node].rack);
         let racks = sorted_set(implied_racks.chain(named_racks.iter().copied()));
 

@@ -1,12 +1,11 @@
-//! The door: validates a request and turns its names into small integers.
+//! Validates a request and turns its names into small integers.
 
 mod applications;
-mod blacklist;
 mod candidates;
 mod names;
 mod nodes;
 mod queues;
-mod time;
+pub mod time;
 
 use std::sync::LazyLock;
 
@@ -15,14 +14,14 @@ use schedpolicy_api as api;
 pub use applications::{Application, ApplicationId};
 pub use candidates::{Candidate, CandidateId, Locality, Preference, Target};
 pub use names::{ResourceNames, non_negative};
-pub use nodes::{Node, NodeId, Nodes, PlaceId};
+pub use nodes::{LocationId, NodeId, NodeResources, Nodes, sorted_set};
 pub use queues::{Queue, QueueId, ROOT};
 
 use crate::Limit;
-use crate::calculator::{Calculator, Kind};
+use crate::call::Call;
 use crate::error::{Error, Path, Result};
-use crate::meter::Meter;
 use crate::resources::Resources;
+use crate::rules::blacklist::FailurePolicy;
 
 pub struct Snapshot<'a> {
     pub names: ResourceNames<'a>,
@@ -64,17 +63,17 @@ impl<'a> Snapshot<'a> {
         candidates: &'a [api::Candidate],
         policy: Option<&'a api::Policy>,
         numbering: Numbering,
-        meter: &Meter,
+        call: &Call,
     ) -> Result<Self> {
         let (cluster, policy) = (cluster.unwrap_or(&NO_CLUSTER), policy.unwrap_or(&NO_POLICY));
-        let limits = meter.limits;
+        let limits = call.limits;
         limits.check(Limit::Nodes, cluster.nodes.len(), "cluster.nodes")?;
         limits.check(Limit::Applications, cluster.applications.len(), "cluster.applications")?;
         limits.check(Limit::Queues, cluster.queues.len(), "cluster.queues")?;
         limits.check(Limit::Candidates, candidates.len(), "candidates")?;
 
         let items = candidates.len().min(cluster.nodes.len() + cluster.applications.len());
-        let (asked, present) = meter.join(
+        let (asked, present) = call.join(
             items,
             || names::distinct(names::in_candidates(candidates), limits),
             || names::distinct(names::in_cluster(cluster), limits),
@@ -83,39 +82,39 @@ impl<'a> Snapshot<'a> {
         names.unshare(&policy.unshared_resources).under("policy")?;
 
         let read_cluster = || {
-            let nodes = Nodes::new(cluster, &names, numbering, meter).under("cluster")?;
+            let nodes = Nodes::new(cluster, &names, numbering, call).under("cluster")?;
             let (mut queues, queue_ids) =
                 queues::read(&cluster.queues, &names, limits).under("cluster")?;
-            let failures = blacklist::FailurePolicy::new(cluster, policy)?;
+            let failures = FailurePolicy::new(cluster, policy)?;
             let reader = applications::Reader { names: &names, nodes: &nodes, failures, queue_ids };
             let applications = reader
-                .read(&cluster.applications, &mut queues, numbering, meter)
+                .read(&cluster.applications, &mut queues, numbering, call)
                 .under("cluster")?;
             Ok((nodes, queues, applications))
         };
-        let (unlinked, rest) = meter.join(
-            items,
-            || candidates::read(candidates, &names, numbering, meter),
-            read_cluster,
-        );
-        let (nodes, queues, (applications, application_ids)) = rest?;
-        let linker = candidates::Linker {
+        let (numbered, rest) =
+            call.join(items, || candidates::number(candidates, numbering), read_cluster);
+        let (mut nodes, queues, (applications, application_ids)) = rest?;
+        let reader = candidates::Reader {
+            names: &names,
             nodes: &nodes,
             policy,
             applications: &applications,
             application_ids,
             has_queues: queues.len() > 1,
         };
-        let candidates = linker.link(unlinked?, meter)?;
+        let candidates = reader.read(&numbered?, call)?;
+        if nodes.all.is_empty() {
+            nodes.resources.push(NodeResources {
+                capacity: nodes.capacity.clone(),
+                held: queues[ROOT].used.clone(),
+            });
+        }
         let left = match cluster.totals {
             Some(_) => nodes.capacity.minus(&queues[ROOT].used),
             None => nodes.free.clone(),
         };
         Ok(Self { names, nodes, queues, applications, candidates, left })
-    }
-
-    pub fn calculator(&self, kind: Kind) -> Calculator {
-        Calculator::new(kind, &self.nodes.capacity, &self.names.shared)
     }
 
     pub fn has_queues(&self) -> bool {
@@ -127,6 +126,11 @@ impl<'a> Snapshot<'a> {
         &self.applications[candidate.application]
     }
 
+    #[inline]
+    pub fn leaf_of(&self, candidate: &Candidate) -> QueueId {
+        self.application_of(candidate).queue
+    }
+
     /// The queue and its ancestors, without the root.
     #[inline]
     pub fn path(&self, queue: QueueId) -> impl Iterator<Item = QueueId> + Clone {
@@ -134,12 +138,12 @@ impl<'a> Snapshot<'a> {
             .take_while(|&id| id != ROOT)
     }
 
-    pub fn blacklists(&self, meter: &Meter) -> Result<Vec<api::ResolvedBlacklist>> {
+    pub fn blacklists(&self, call: &Call) -> Result<Vec<api::ResolvedBlacklist>> {
         let mut resolved: Vec<_> = (self.applications.iter())
             .filter_map(|application| Some((application.id, application.blacklist.as_deref()?)))
             .collect();
         resolved.sort_unstable_by_key(|&(id, _)| id);
-        resolved.into_iter().map(|(id, blacklist)| blacklist.report(id, meter)).collect()
+        resolved.into_iter().map(|(id, blacklist)| blacklist.report(id, call)).collect()
     }
 }
 
@@ -152,7 +156,7 @@ fn accumulate(
     field: &str,
 ) -> Result<()> {
     let mut overflowed = false;
-    sum.combine(amounts.iter(), |sum, amount| {
+    sum.merge(amounts, |sum, amount| {
         overflowed |= sum + amount > i64::MAX as u64;
         sum + amount
     });
@@ -173,18 +177,18 @@ fn check_name(field: &str, name: &str, is_new: bool) -> Result<()> {
     } else if is_new {
         Ok(())
     } else {
-        Err(Error::invalid(field, format_args!("{} is repeated", crate::error::quoted(name))))
+        Err(Error::repeated(field, name))
     }
 }
 
-fn check_percent(field: &str, percent: u32) -> Result<u32> {
+pub fn check_percent(field: &str, percent: u32) -> Result<u32> {
     if percent > 100 {
         return Err(Error::invalid(field, format_args!("{percent} is over 100")));
     }
     Ok(percent)
 }
 
-fn check_not_empty(field: &str, names: &[String]) -> Result<()> {
+pub fn check_not_empty(field: &str, names: &[String]) -> Result<()> {
     match names.iter().position(String::is_empty) {
         Some(index) => Err(Error::empty(format_args!("{field}[{index}]"))),
         None => Ok(()),
@@ -192,7 +196,7 @@ fn check_not_empty(field: &str, names: &[String]) -> Result<()> {
 }
 
 /// Checks a list of nodes and racks to close.
-fn check_closable(field: &str, names: &[String]) -> Result<()> {
+pub fn check_closable(field: &str, names: &[String]) -> Result<()> {
     match names.iter().position(|name| name == "*") {
         Some(index) => Err(Error::invalid(
             format_args!("{field}[{index}]"),

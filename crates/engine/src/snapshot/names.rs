@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schedpolicy_api as api;
 
 use crate::error::{Error, Path, Result, quoted};
-use crate::resources::{CPU, MEMORY, ResourceId, Resources};
+use crate::resources::{CPU, Caps, MEMORY, ResourceId, Resources};
 use crate::{Limit, Limits};
 
 const STANDARD: [&str; 2] = [api::MEMORY, api::CPU];
@@ -27,13 +27,12 @@ pub fn in_cluster(cluster: &api::ClusterSnapshot) -> impl Iterator<Item = &str> 
     let queues = (cluster.queues.iter()).flat_map(|queue| {
         [&queue.guaranteed, &queue.other_allocated, &queue.other_master_allocated]
     });
-    let maxima = cluster
-        .queues
-        .iter()
-        .flat_map(|queue| &queue.maximum)
-        .flat_map(|caps| caps.extended.keys());
+    let maxima = cluster.queues.iter().flat_map(|queue| {
+        let of_users = queue.user_limits.iter().map(|limit| &limit.maximum);
+        of_users.chain([&queue.maximum, &queue.master_maximum])
+    });
     in_resources(totals.chain(nodes).chain(applications).chain(queues))
-        .chain(maxima.map(String::as_str))
+        .chain(maxima.flatten().flat_map(|caps| caps.extended.keys()).map(String::as_str))
 }
 
 pub fn in_candidates(candidates: &[api::Candidate]) -> impl Iterator<Item = &str> {
@@ -103,18 +102,22 @@ impl<'a> ResourceNames<'a> {
         let mut resources = Resources::default();
         if let Some(api::Resources { memory_bytes, cpu_millis, extended }) = message {
             self.each_amount([Some(*memory_bytes), Some(*cpu_millis)], extended, |id, amount| {
-                resources.combine([(id, amount)], |_, given| given);
+                resources.combine((amount > 0).then_some((id, amount)), |_, given| given);
             })
             .under(field)?;
         }
         Ok(resources)
     }
 
-    /// The capped resources, by id. Unlike elsewhere, a zero counts.
-    pub fn read_caps(&self, message: &api::ResourceCaps) -> Result<Vec<(ResourceId, u64)>> {
-        let mut caps = Vec::new();
-        let standard = [message.memory_bytes, message.cpu_millis];
-        self.each_amount(standard, &message.extended, |id, cap| caps.push((id, cap)))?;
+    /// Unlike elsewhere, a zero counts.
+    pub fn read_caps(&self, field: &str, message: &Option<api::ResourceCaps>) -> Result<Caps> {
+        let mut caps = Caps::default();
+        if let Some(api::ResourceCaps { memory_bytes, cpu_millis, extended }) = message {
+            self.each_amount([*memory_bytes, *cpu_millis], extended, |id, cap| {
+                caps.0.push((id, cap))
+            })
+            .under(field)?;
+        }
         Ok(caps)
     }
 

@@ -4,24 +4,28 @@ use foldhash::{HashMap, HashMapExt};
 use schedpolicy_api::{self as api, NodeState};
 
 use super::{Numbering, ResourceNames, accumulate, check_closable, check_name};
+use crate::call::Call;
 use crate::error::{Error, Path, Result, known_enum};
-use crate::meter::Meter;
 use crate::resources::Resources;
 
 pub type NodeId = usize;
 /// Nodes and racks share one set of names, because a list's entry can mean either.
-pub type PlaceId = u32;
+pub type LocationId = u32;
 
 pub struct Node<'a> {
     pub message: &'a api::Node,
-    pub place: PlaceId,
-    pub rack: Option<PlaceId>,
+    pub location: LocationId,
+    pub rack: Option<LocationId>,
     pub schedulable: bool,
     pub is_tainted: bool,
     /// The entry of `excluded` that closes it.
-    pub excluded_by: Option<PlaceId>,
+    pub excluded_by: Option<LocationId>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct NodeResources {
     pub capacity: Resources,
-    pub free: Resources,
+    pub held: Resources,
 }
 
 impl Node<'_> {
@@ -33,13 +37,14 @@ impl Node<'_> {
 
     /// The entry that names this node, or else its rack.
     #[inline]
-    pub fn entry_in(&self, sorted: &[PlaceId]) -> Option<PlaceId> {
-        let listed = |place: &PlaceId| sorted.binary_search(place).is_ok();
-        Some(self.place).filter(listed).or(self.rack.filter(listed))
+    pub fn entry_in(&self, sorted: &[LocationId]) -> Option<LocationId> {
+        let listed = |location: &LocationId| sorted.binary_search(location).is_ok();
+        Some(self.location).filter(listed).or(self.rack.filter(listed))
     }
 }
 
-pub struct Place<'a> {
+/// A node or a rack, or both.
+pub struct Location<'a> {
     pub name: &'a str,
     /// The node of this name.
     pub node: Option<NodeId>,
@@ -49,12 +54,16 @@ pub struct Place<'a> {
 
 pub struct Nodes<'a> {
     pub all: Vec<Node<'a>>,
-    pub places: Vec<Place<'a>>,
-    place_ids: HashMap<&'a str, PlaceId>,
+    /// By node. With no nodes, the one pool of the whole cluster.
+    pub resources: Vec<NodeResources>,
+    pub locations: Vec<Location<'a>>,
+    location_ids: HashMap<&'a str, LocationId>,
     /// Sorted.
     pub excluded: Vec<&'a str>,
     /// The snapshot has totals, so there may be nodes that were not sent.
     pub partial: bool,
+    /// The totals count more schedulable nodes than were sent.
+    pub some_not_sent: bool,
     pub capacity: Resources,
     /// The sum over the schedulable nodes sent.
     pub free: Resources,
@@ -68,22 +77,24 @@ impl<'a> Nodes<'a> {
         cluster: &'a api::ClusterSnapshot,
         names: &ResourceNames,
         numbering: Numbering,
-        meter: &Meter,
+        call: &Call,
     ) -> Result<Self> {
         let count = cluster.nodes.len();
         let mut nodes = Self {
             all: Vec::with_capacity(count),
-            places: Vec::with_capacity(count + count / 8),
-            place_ids: HashMap::with_capacity(count + count / 8),
+            resources: Vec::with_capacity(count),
+            locations: Vec::with_capacity(count + count / 8),
+            location_ids: HashMap::with_capacity(count + count / 8),
             excluded: cluster.excluded.iter().map(String::as_str).collect(),
             partial: cluster.totals.is_some(),
+            some_not_sent: false,
             capacity: Resources::default(),
             free: Resources::default(),
             cluster_size: 0,
             open_count: 0,
         };
         for (index, message) in numbering.apply(&cluster.nodes, |node| &node.name) {
-            meter.tick(index)?;
+            call.tick(index)?;
             nodes.push(message, names).at("nodes", index)?;
         }
         check_closable("excluded", &cluster.excluded)?;
@@ -94,21 +105,23 @@ impl<'a> Nodes<'a> {
                 let problem = format!("is below the {} schedulable nodes sent", nodes.cluster_size);
                 return Err(Error::invalid("totals.node_count", problem));
             }
+            nodes.some_not_sent = totals.node_count > nodes.cluster_size;
             nodes.cluster_size = totals.node_count;
         }
         Ok(nodes)
     }
 
     fn push(&mut self, message: &'a api::Node, names: &ResourceNames) -> Result<()> {
-        let place = self.intern(&message.name);
-        let earlier = self.places[place as usize].node.replace(self.all.len());
+        let location = self.intern(&message.name);
+        let earlier = self.locations[location as usize].node.replace(self.all.len());
         check_name("name", &message.name, earlier.is_none())?;
         let rack = (!message.rack.is_empty()).then(|| self.intern(&message.rack));
         if let Some(index) = message.taints.iter().position(|taint| taint.key.is_empty()) {
             return Err(Error::empty("key")).at("taints", index);
         }
         let capacity = names.read("capacity", &message.capacity)?;
-        let free = capacity.minus(&names.read("allocated", &message.allocated)?);
+        let allocated = names.read("allocated", &message.allocated)?;
+        let free = capacity.minus(&allocated);
         let state = known_enum("state", message.state)?;
         let schedulable = matches!(state, NodeState::Unspecified | NodeState::Schedulable);
         if schedulable {
@@ -120,54 +133,53 @@ impl<'a> Nodes<'a> {
         }
         self.all.push(Node {
             message,
-            place,
+            location,
             rack,
             schedulable,
             is_tainted: !message.taints.is_empty(),
             excluded_by: None,
-            capacity,
-            free,
         });
+        self.resources.push(NodeResources { capacity, held: allocated });
         Ok(())
     }
 
-    fn intern(&mut self, name: &'a str) -> PlaceId {
-        *self.place_ids.entry(name).or_insert_with(|| {
-            self.places.push(Place { name, node: None, open_members: 0 });
-            (self.places.len() - 1) as PlaceId
+    fn intern(&mut self, name: &'a str) -> LocationId {
+        *self.location_ids.entry(name).or_insert_with(|| {
+            self.locations.push(Location { name, node: None, open_members: 0 });
+            (self.locations.len() - 1) as LocationId
         })
     }
 
     fn exclude(&mut self) {
         self.excluded.sort_unstable();
-        let excluded = self.known_places(self.excluded.iter().copied());
+        let excluded = self.known_locations(self.excluded.iter().copied());
         for node in &mut self.all {
             node.excluded_by = node.entry_in(&excluded);
             self.open_count += u32::from(node.is_open());
             if let Some(rack) = node.rack {
-                self.places[rack as usize].open_members += u32::from(node.is_open());
+                self.locations[rack as usize].open_members += u32::from(node.is_open());
             }
         }
     }
 
     #[inline]
-    pub fn place(&self, name: &str) -> Option<PlaceId> {
-        self.place_ids.get(name).copied()
+    pub fn location(&self, name: &str) -> Option<LocationId> {
+        self.location_ids.get(name).copied()
     }
 
     #[inline]
-    pub fn place_name(&self, place: PlaceId) -> &'a str {
-        self.places[place as usize].name
+    pub fn location_name(&self, location: LocationId) -> &'a str {
+        self.locations[location as usize].name
     }
 
     #[inline]
     pub fn find(&self, name: &str) -> Option<NodeId> {
-        self.places[self.place(name)? as usize].node
+        self.locations[self.location(name)? as usize].node
     }
 
     /// Those of `names` that are a node or a rack, sorted, each once.
-    pub fn known_places<'n>(&self, names: impl Iterator<Item = &'n str>) -> Vec<PlaceId> {
-        sorted_set(names.filter_map(|name| self.place(name)))
+    pub fn known_locations<'n>(&self, names: impl Iterator<Item = &'n str>) -> Vec<LocationId> {
+        sorted_set(names.filter_map(|name| self.location(name)))
     }
 }
 

@@ -7,7 +7,7 @@ use schedpolicy_api::{self as api, ApplicationOrder};
 
 use super::{ResourceNames, accumulate, check_name, check_percent};
 use crate::error::{Error, Path, Result, known_enum, quoted};
-use crate::resources::{ResourceId, Resources};
+use crate::resources::{Caps, Resources};
 use crate::{Limit, Limits};
 
 pub type QueueId = usize;
@@ -22,9 +22,11 @@ pub struct Queue<'a> {
     pub weight: u32,
     pub priority: i32,
     pub guaranteed: Resources,
-    /// Sorted by id.
-    pub maximum: Vec<(ResourceId, u64)>,
+    pub maximum: Caps,
     pub master_limit_percent: Option<u32>,
+    pub master_maximum: Caps,
+    /// By user. The empty name stands for every other user.
+    pub user_limits: HashMap<&'a str, Caps>,
     pub fifo: bool,
     /// Some child is itself a parent.
     pub has_grandchildren: bool,
@@ -39,12 +41,6 @@ pub struct Queue<'a> {
 impl Queue<'_> {
     pub fn is_leaf(&self) -> bool {
         self.children.is_empty()
-    }
-
-    #[inline]
-    pub fn cap(&self, id: ResourceId) -> Option<u64> {
-        let index = self.maximum.binary_search_by_key(&id, |&(id, _)| id).ok()?;
-        Some(self.maximum[index].1)
     }
 }
 
@@ -140,6 +136,8 @@ fn read_one<'a>(
             names.read("other_master_allocated", &message.other_master_allocated)?;
         let for_leaves = [
             ("master_limit_percent", message.master_limit_percent.is_some()),
+            ("master_maximum", message.master_maximum.is_some()),
+            ("user_limits", !message.user_limits.is_empty()),
             ("application_order", fifo),
             ("other_allocated", !other_allocated.is_zero()),
             ("other_master_allocated", !other_masters.is_zero()),
@@ -148,14 +146,25 @@ fn read_one<'a>(
             return Err(Error::invalid(field, "is for leaf queues only"));
         }
     }
-    let maximum = message.maximum.as_ref().map(|caps| names.read_caps(caps)).transpose();
+    if message.master_limit_percent.is_some() && message.master_maximum.is_some() {
+        return Err(Error::invalid("master_maximum", "cannot be set beside master_limit_percent"));
+    }
+    let mut user_limits = HashMap::new();
+    for (index, api::UserLimit { user, maximum }) in message.user_limits.iter().enumerate() {
+        let maximum = names.read_caps("maximum", maximum).at("user_limits", index)?;
+        if user_limits.insert(user.as_str(), maximum).is_some() {
+            return Err(Error::repeated("user", user)).at("user_limits", index);
+        }
+    }
     let percent = message.master_limit_percent.map(|p| check_percent("master_limit_percent", p));
     Ok(Queue {
         name: &message.name,
         weight: message.weight.unwrap_or(1),
         priority: message.priority,
         guaranteed: names.read("guaranteed", &message.guaranteed)?,
-        maximum: maximum.under("maximum")?.unwrap_or_default(),
+        maximum: names.read_caps("maximum", &message.maximum)?,
+        master_maximum: names.read_caps("master_maximum", &message.master_maximum)?,
+        user_limits,
         master_limit_percent: percent.transpose()?,
         fifo,
         other_allocated,

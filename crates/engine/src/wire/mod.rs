@@ -7,8 +7,8 @@ use prost::Message;
 use schedpolicy_api as api;
 use tracing::info_span;
 
+use crate::call::{Call, RESERVATION_STEP, Supervisor};
 use crate::error::{Error, Result};
-use crate::meter::{Meter, RESERVATION_STEP, Supervisor};
 use crate::{Limit, Limits, evaluate, plan, rank};
 
 /// A method of `PolicyService`.
@@ -33,7 +33,7 @@ impl Method {
 }
 
 /// A call's decoded messages. Freeing them takes a while, and can wait until the response is on its way.
-pub type Scrap = Box<dyn Send>;
+pub type Garbage = Box<dyn Send>;
 
 /// An encoded request that has no unknown field and is within the limits on lists and strings.
 pub struct Screened<B> {
@@ -65,27 +65,27 @@ impl<B: AsRef<[u8]>> Screened<B> {
         limits: &Limits,
         supervisor: &dyn Supervisor,
         output: &mut Vec<u8>,
-    ) -> Result<Scrap> {
-        let meter = &Meter::new(limits, supervisor);
+    ) -> Result<Garbage> {
+        let call = &Call::new(limits, supervisor);
         let candidates = || Vec::with_capacity(self.census.candidates);
         match self.method {
             Method::Evaluate => {
                 let empty =
                     || api::EvaluateRequest { candidates: candidates(), ..Default::default() };
                 let request =
-                    self.decode_with_cluster(empty, |request| &mut request.cluster, meter)?;
-                finish(request, evaluate::evaluate, meter, output)
+                    self.decode_with_cluster(empty, |request| &mut request.cluster, call)?;
+                finish(request, evaluate::evaluate, call, output)
             }
             Method::Rank => {
                 let request = info_span!("decode")
                     .in_scope(|| decode(api::RankRequest::default(), self.request.as_ref()))?;
-                finish(request, rank::rank, meter, output)
+                finish(request, rank::rank, call, output)
             }
             Method::Plan => {
                 let empty = || api::PlanRequest { candidates: candidates(), ..Default::default() };
                 let request =
-                    self.decode_with_cluster(empty, |request| &mut request.cluster, meter)?;
-                finish(request, plan::plan, meter, output)
+                    self.decode_with_cluster(empty, |request| &mut request.cluster, call)?;
+                finish(request, plan::plan, call, output)
             }
         }
     }
@@ -95,7 +95,7 @@ impl<B: AsRef<[u8]>> Screened<B> {
         &self,
         empty: impl Fn() -> Request,
         cluster: fn(&mut Request) -> &mut Option<api::ClusterSnapshot>,
-        meter: &Meter,
+        call: &Call,
     ) -> Result<Request> {
         let _phase = info_span!("decode").entered();
         let (head, tail) = self.request.as_ref().split_at(self.census.leading_cluster_bytes);
@@ -104,7 +104,7 @@ impl<B: AsRef<[u8]>> Screened<B> {
         }
         let items = self.census.candidates.min(self.census.nodes + self.census.applications);
         let (rest, first) =
-            meter.join(items, || decode(empty(), tail), || decode(Request::default(), head));
+            call.join(items, || decode(empty(), tail), || decode(Request::default(), head));
         let (mut first, mut rest) = (first?, rest?);
         *cluster(&mut rest) = cluster(&mut first).take();
         Ok(rest)
@@ -118,15 +118,15 @@ fn decode<Request: Message>(mut request: Request, bytes: &[u8]) -> Result<Reques
 
 fn finish<Request: Message + 'static, Response: Message + 'static>(
     request: Request,
-    decide: fn(&Request, &Meter) -> Result<Response>,
-    meter: &Meter,
+    decide: fn(&Request, &Call) -> Result<Response>,
+    call: &Call,
     output: &mut Vec<u8>,
-) -> Result<Scrap> {
-    meter.keep_going()?;
-    let response = decide(&request, meter)?;
+) -> Result<Garbage> {
+    call.check_cancelled()?;
+    let response = decide(&request, call)?;
     let _phase = info_span!("encode").entered();
     let length = response.encoded_len();
-    meter.limits.check(Limit::ResponseBytes, length, "response")?;
+    call.limits.check(Limit::ResponseBytes, length, "response")?;
     output.reserve_exact(length);
     response.encode_raw(output);
     Ok(Box::new((request, response)))

@@ -10,14 +10,14 @@ use schedpolicy_api as api;
 use super::Method;
 use crate::Limit;
 
-/// Field numbers are below this, so that one small array counts a message's lists.
-pub const MAX_FIELDS: usize = 16;
+/// One small array counts the entries of a message's lists. Further lists would share a count.
+pub const MAX_LISTS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Number,
-    /// A candidate's `count`.
-    Count,
+    /// A number of so many bytes.
+    Fixed(usize),
     Text,
     /// An index into [`Schema::messages`].
     Message(usize),
@@ -26,8 +26,8 @@ pub enum Kind {
 pub struct Field {
     pub name: String,
     pub kind: Kind,
-    /// For a list or a map.
-    pub limit: Option<Limit>,
+    /// For a list or a map: its limit, and its position among its message's lists.
+    pub list: Option<(Limit, usize)>,
     /// What one value takes, decoded and in the engine, without a string's own bytes.
     pub memory_bytes: usize,
     /// What the first value takes on top: a map's first node, or a list's spare capacity.
@@ -37,11 +37,13 @@ pub struct Field {
 #[derive(Default)]
 pub struct Message {
     /// By number.
-    pub fields: [Option<Field>; MAX_FIELDS],
+    pub fields: Vec<Option<Field>>,
     /// Field 1 is an id or a name. Refusing it here when it is missing spares decoding a million
     /// empty messages only to refuse the first.
     pub needs_name: bool,
     pub is_cluster: bool,
+    /// The number of the field that counts a candidate's containers.
+    pub count_field: Option<usize>,
 }
 
 pub struct Schema {
@@ -89,42 +91,44 @@ fn message(descriptor: &DescriptorProto, index: impl Fn(&str) -> usize) -> Messa
         is_cluster: descriptor.name() == "ClusterSnapshot",
         ..Message::default()
     };
+    let mut lists = 0..;
     for field in &descriptor.field {
         let kind = match field.r#type() {
             Type::Message => Kind::Message(index(field.type_name())),
-            Type::String => Kind::Text,
-            _ if field.name() == "count" => Kind::Count,
+            Type::String | Type::Bytes => Kind::Text,
+            Type::Double | Type::Fixed64 | Type::Sfixed64 => Kind::Fixed(8),
+            Type::Float | Type::Fixed32 | Type::Sfixed32 => Kind::Fixed(4),
             _ => Kind::Number,
         };
-        let is_list = field.label() == Label::Repeated;
-        let (limit, memory_bytes, first_memory_bytes) = match (kind, is_list) {
-            (Kind::Text, false) => (None, 16, 0),
-            (_, false) => (None, 0, 0),
-            (_, true) => {
-                let (limit, each, first) = list(descriptor.name(), field.name(), kind);
-                (Some(limit), each, first)
-            }
+        let (name, number) = (field.name().to_owned(), field.number() as usize);
+        let (list, memory_bytes, first_memory_bytes) = if field.label() == Label::Repeated {
+            let (limit, each, first) = list(descriptor.name(), &name);
+            (lists.next().map(|position| (limit, position % MAX_LISTS)), each, first)
+        } else {
+            (None, if kind == Kind::Text { 16 } else { 0 }, 0)
         };
-        let name = field.name().to_owned();
-        message.fields[field.number() as usize] =
-            Some(Field { name, kind, limit, memory_bytes, first_memory_bytes });
+        if (descriptor.name(), field.name()) == ("Candidate", "count") {
+            message.count_field = Some(number);
+        }
+        message.fields.resize_with(message.fields.len().max(number + 1), || None);
+        message.fields[number] = Some(Field { name, kind, list, memory_bytes, first_memory_bytes });
     }
     message
 }
 
 /// A list's limit, the memory for each entry, and the extra for the first. The memory is what
 /// `tests/memory.rs` measures, rounded up.
-fn list(message: &str, field: &str, kind: Kind) -> (Limit, usize, usize) {
-    match (message, field, kind) {
-        ("ClusterSnapshot", "nodes", _) => (Limit::Nodes, 900, 0),
-        ("ClusterSnapshot", "applications", _) => (Limit::Applications, 1200, 0),
-        ("ClusterSnapshot", "queues", _) => (Limit::Queues, 2500, 0),
-        (_, "candidates", _) => (Limit::Candidates, 720, 0),
-        (_, _, Kind::Number) => (Limit::Candidates, 20, 0),
-        ("RankRequest", "extended", _) => (Limit::ResourceNames, 128, 0),
-        (_, "extended", _) => (Limit::ResourceNames, 160, 280),
-        (_, "labels", _) => (Limit::ListEntries, 120, 520),
-        (_, "taints" | "tolerations" | "node_requirements", _) => (Limit::Constraints, 160, 200),
+fn list(message: &str, field: &str) -> (Limit, usize, usize) {
+    match (message, field) {
+        ("ClusterSnapshot", "nodes") => (Limit::Nodes, 1100, 0),
+        ("ClusterSnapshot", "applications") => (Limit::Applications, 1200, 0),
+        ("ClusterSnapshot", "queues") => (Limit::Queues, 2500, 0),
+        (_, "candidates") => (Limit::Candidates, 800, 0),
+        ("RankRequest", "extended") => (Limit::ResourceNames, 128, 0),
+        ("RankRequest" | "ExtendedColumn", _) => (Limit::Candidates, 20, 0),
+        (_, "extended") => (Limit::ResourceNames, 160, 280),
+        (_, "labels") => (Limit::ListEntries, 120, 520),
+        (_, "taints" | "tolerations" | "node_requirements") => (Limit::Constraints, 160, 200),
         _ => (Limit::ListEntries, 128, 200),
     }
 }

@@ -3,12 +3,14 @@
 //! ignores a newer constraint.
 
 use super::Method;
-use super::schema::{Field, Kind, MAX_FIELDS, Message, SCHEMA, Schema};
+use super::schema::{Field, Kind, MAX_LISTS, Message, SCHEMA, Schema};
 use crate::error::{Error, Result};
 use crate::{Limit, Limits};
 
 const VARINT: u64 = 0;
+const FIXED_64: u64 = 1;
 const LENGTH_DELIMITED: u64 = 2;
+const FIXED_32: u64 = 5;
 /// Field 1, length-delimited.
 const CLUSTER_KEY: u8 = 0x0a;
 
@@ -50,34 +52,38 @@ struct Screen<'a> {
 impl Screen<'_> {
     fn message(&mut self, message: &Message, mut bytes: &[u8]) -> Outcome {
         self.census.cluster_pieces += usize::from(message.is_cluster);
-        let mut counts = [0_u32; MAX_FIELDS];
-        let mut has_name = false;
+        let mut counts = [0_u32; MAX_LISTS];
+        let (mut has_name, mut containers) = (false, usize::from(message.count_field.is_some()));
         while !bytes.is_empty() {
             let key = varint(&mut bytes).ok_or_else(|| malformed(""))?;
             let number = (key >> 3) as usize;
             let Some(Some(field)) = message.fields.get(number) else { return Err(unknown(number)) };
-            let count = &mut counts[number];
-            match (key & 7, field.kind) {
-                (VARINT, Kind::Number) => {
-                    skip_varint(&mut bytes).ok_or_else(|| malformed(&field.name))?;
-                    self.count(field, count, 1)?;
+            let count = &mut counts[field.list.map_or(0, |(_, position)| position)];
+            let is_whole = match (key & 7, field.kind) {
+                (VARINT, _) if message.count_field == Some(number) => {
+                    varint(&mut bytes).map(|count| containers = count as u32 as usize)
                 }
-                (VARINT, Kind::Count) => {
-                    self.census.containers +=
-                        varint(&mut bytes).ok_or_else(|| malformed(&field.name))? as u32 as usize
+                (VARINT, Kind::Number) => {
+                    self.count(field, count, 1).map(|_| skip_varint(&mut bytes))?
+                }
+                (FIXED_64, Kind::Fixed(size @ 8)) | (FIXED_32, Kind::Fixed(size @ 4)) => {
+                    self.count(field, count, 1).map(|_| bytes.split_off(..size).map(drop))?
                 }
                 (LENGTH_DELIMITED, _) => {
                     let payload =
                         varint(&mut bytes).and_then(|length| bytes.split_off(..length as usize));
-                    let payload = payload.ok_or_else(|| malformed(&field.name))?;
-                    has_name |= number == 1 && !payload.is_empty();
-                    self.payload(field, count, payload)?;
+                    has_name |= number == 1 && payload.is_some_and(|payload| !payload.is_empty());
+                    payload.map(|payload| self.payload(field, count, payload)).transpose()?
                 }
-                _ => return Err(malformed(&field.name)),
-            }
+                _ => None,
+            };
+            is_whole.ok_or_else(|| malformed(&field.name))?;
         }
-        match &message.fields[1] {
-            Some(name) if message.needs_name && !has_name => Err(Error::empty(&name.name).into()),
+        self.census.containers += containers;
+        match message.fields.get(1) {
+            Some(Some(name)) if message.needs_name && !has_name => {
+                Err(Error::empty(&name.name).into())
+            }
             _ => Ok(()),
         }
     }
@@ -97,10 +103,9 @@ impl Screen<'_> {
                 self.message(&self.schema.messages[nested], payload)
                     .map_err(|error| inside(field, so_far, *error))
             }
-            Kind::Number if field.limit.is_some() => {
-                self.count(field, count, packed_numbers(payload)).map(drop)
-            }
-            Kind::Number | Kind::Count => Err(malformed(&field.name)),
+            _ if field.list.is_none() => Err(malformed(&field.name)),
+            Kind::Number => self.count(field, count, packed_numbers(payload)).map(drop),
+            Kind::Fixed(size) => self.count(field, count, payload.len() / size).map(drop),
         }
     }
 
@@ -109,7 +114,7 @@ impl Screen<'_> {
     fn count(&mut self, field: &Field, count: &mut u32, new: usize) -> Outcome<usize> {
         let census = &mut self.census;
         census.memory_bytes += new * field.memory_bytes;
-        let Some(limit) = field.limit else { return Ok(0) };
+        let Some((limit, _)) = field.list else { return Ok(0) };
         if *count == 0 {
             census.memory_bytes += field.first_memory_bytes;
         }
@@ -121,7 +126,8 @@ impl Screen<'_> {
             (Limit::Candidates, Kind::Message(_)) => bump(&mut census.candidates),
             (Limit::Candidates, _) => *count as usize,
             _ => {
-                self.limits.check(Limit::TotalEntries, bump(&mut census.entries), &field.name)?;
+                census.entries += new;
+                self.limits.check(Limit::TotalEntries, census.entries, &field.name)?;
                 *count as usize
             }
         };

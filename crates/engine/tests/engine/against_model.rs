@@ -12,7 +12,10 @@ use crate::model::{self, World};
 fn evaluate_orders_and_rejects_like_the_model() {
     let mut reasons = BTreeSet::new();
     for seed in seeds(2000) {
-        let request = Generator::new(seed).evaluate();
+        let mut request = Generator::new(seed).evaluate();
+        if seed % 8 == 7 {
+            wait_for_locality(&mut request.candidates, &mut request.policy, seed);
+        }
         let response = engine().evaluate(&request).unwrap();
         for (dominant, ordering) in
             [(false, response.default_ordering), (true, response.dominant_ordering)]
@@ -32,64 +35,67 @@ fn evaluate_orders_and_rejects_like_the_model() {
     }
     assert_eq!(
         reasons,
-        (1..=Reason::UnmodelledConstraint as i32).collect(),
+        (1..=Reason::UnmodelledConstraint as i32).chain([Reason::OverUserLimit as i32]).collect(),
         "every reason must come up"
     );
 }
 
-/// The model looks at every candidate on every node for every grant, and stops only when none is
-/// eligible. So each grant was eligible and first, and nothing eligible is left outside a gang.
-#[test]
-fn plan_grants_like_the_model() {
-    let (mut grants, mut holds) = (0, 0);
-    // In 11414 a candidate is held back, released, and only then holds the line.
-    for seed in seeds(1200).chain([11414]) {
-        let request = Generator::new(seed).plan();
-        let response = engine().plan(&request).unwrap();
-        assert_eq!(
-            (response.grants.clone(), response.held_for.clone()),
-            model::plan(&request),
-            "seed {seed}"
-        );
-        for candidate in &request.candidates {
-            let granted =
-                response.grants.iter().filter(|grant| grant.candidate_id == candidate.id).count()
-                    as u32;
-            let pending: u32 = response
-                .pending
-                .iter()
-                .filter(|p| p.candidate_id == candidate.id)
-                .map(|p| p.count)
-                .sum();
-            assert_eq!(granted + pending, candidate.count.unwrap_or(1), "seed {seed}");
+/// The model looks at every candidate on every node for every grant, tries every placement of a gang,
+/// and stops only when nothing can be granted.
+pub fn assert_plans_alike(request: &PlanRequest, seed: u64) -> PlanResponse {
+    let response = engine().plan(request).unwrap();
+    let expected = model::plan(request);
+    assert_eq!(response.grants, expected.grants, "seed {seed}: {}", serde_json::json!(request));
+    assert_eq!(response.held_for, expected.held_for, "seed {seed}");
+    let pending: Vec<_> =
+        response.pending.iter().map(|p| Pending { summary: String::new(), ..p.clone() }).collect();
+    assert_eq!(pending.len(), expected.pending.len(), "seed {seed}");
+    for (mut actual, expected) in pending.into_iter().zip(expected.pending) {
+        // Which of a gang's containers is stopped depends on where the search put the others.
+        if request.candidates.iter().any(|c| c.id == actual.candidate_id && !c.gang.is_empty()) {
+            actual.nodes.clear();
         }
-        grants += response.grants.len();
-        holds += usize::from(!response.held_for.is_empty());
+        assert_eq!(actual, expected, "seed {seed}");
     }
-    assert!(grants > 3000 && holds > 20, "{grants} grants and {holds} holds test too little");
+    response
 }
 
-/// One application whose ranks mostly wait for locality: candidates are held back and released.
+#[test]
+fn plan_grants_and_explains_like_the_model() {
+    let (mut grants, mut holds, mut reasons) = (0, 0, BTreeSet::new());
+    for seed in seeds(1200) {
+        let response = assert_plans_alike(&Generator::new(seed).plan(), seed);
+        grants += response.grants.len();
+        holds += usize::from(!response.held_for.is_empty());
+        for pending in response.pending {
+            reasons.extend(pending.nodes.iter().map(|nodes| nodes.reason).chain([pending.reason]));
+        }
+    }
+    assert!(grants > 3000 && holds > 20, "{grants} grants and {holds} holds test too little");
+    assert_eq!(reasons, (1..=Reason::OverUserLimit as i32).collect(), "every reason must come up");
+}
+
+/// Makes most candidates one application's, and half of them wait for locality.
+fn wait_for_locality(candidates: &mut [Candidate], policy: &mut Option<Policy>, seed: u64) {
+    for (index, candidate) in candidates.iter_mut().enumerate().filter(|(index, _)| index % 4 != 0)
+    {
+        candidate.application = "a0".into();
+        if seed.is_multiple_of(3) {
+            (candidate.tolerations, candidate.node_requirements) = (vec![], vec![]);
+        }
+        let nodes = vec![format!("n{}", index % 3)];
+        candidate.locality = (index % 2 == 1).then(|| Locality { nodes, ..Default::default() });
+    }
+    policy.as_mut().unwrap().node_locality_delay = 3;
+}
+
 #[test]
 fn plan_reconsiders_what_was_held_back_like_the_model() {
-    // In 630 a candidate's release must not give another, that was passed over, a second turn.
-    for seed in seeds(400).chain([630]) {
+    for seed in seeds(400) {
         let mut request = Generator::new(seed).plan();
-        let application = request.cluster.as_ref().unwrap().applications[0].id.clone();
-        for (index, candidate) in
-            request.candidates.iter_mut().enumerate().filter(|(index, _)| index % 4 != 0)
-        {
-            candidate.application.clone_from(&application);
-            if seed % 3 == 0 {
-                (candidate.tolerations, candidate.node_requirements) = (vec![], vec![]);
-            }
-            let nodes = vec![format!("n{}", index % 3)];
-            candidate.locality = (index % 2 == 1).then(|| Locality { nodes, ..Default::default() });
-        }
-        request.policy.as_mut().unwrap().node_locality_delay = 3;
+        wait_for_locality(&mut request.candidates, &mut request.policy, seed);
         request.hold_the_line = seed % 2 == 0;
-        let response = engine().plan(&request).unwrap();
-        assert_eq!((response.grants, response.held_for), model::plan(&request), "seed {seed}");
+        assert_plans_alike(&request, seed);
     }
 }
 

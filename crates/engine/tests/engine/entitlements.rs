@@ -40,7 +40,7 @@ fn capacity_is_divided_by_guarantee_priority_weight_maximum_and_demand() {
         a["name"] = "a".into();
         json!([a, {"name": "b"}, {"name": "c"}])
     };
-    assert_eq!(gpus(10, queues(json!({})), &greedy), [3, 3, 3]);
+    assert_eq!(gpus(10, queues(json!({})), &greedy), [4, 3, 3]);
     assert_eq!(gpus(100, queues(json!({"weight": 2})), &greedy), [50, 25, 25]);
     assert_eq!(gpus(100, queues(json!({"weight": 0})), &greedy), [0, 50, 50]);
     assert_eq!(
@@ -176,6 +176,41 @@ fn busy_tree(random: &mut StdRng) -> PlanRequest {
     request(json!({"memory": 900, "cpu": 600, "gpu": 300}), queues.into(), &asks)
 }
 
+/// From an empty cluster, in containers that are small beside it.
+#[test]
+fn plan_grants_the_entitlements_on_trees_with_guarantees_priorities_and_maxima() {
+    for seed in seeds(150) {
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut request = busy_tree(&mut random);
+        let cluster = request.cluster.as_mut().unwrap();
+        let capacity = cluster.totals.clone().unwrap().capacity.unwrap();
+        for queue in &mut cluster.queues {
+            let name = RESOURCES[random.random_range(0..3)];
+            let amount = capacity.amount(name) / 30 * random.random_range(1..=15);
+            queue.guaranteed =
+                random.random_bool(0.4).then(|| [(name, amount)].into_iter().collect());
+            queue.priority = random.random_bool(0.2).into();
+            let gpus = [("gpu".into(), random.random_range(30..200))].into();
+            queue.maximum = random
+                .random_bool(0.2)
+                .then(|| ResourceCaps { extended: gpus, ..Default::default() });
+        }
+        request.candidates.iter_mut().for_each(|c| c.count = Some(random.random_range(50..1000)));
+        for queue in engine().plan(&request).unwrap().queues {
+            let (granted, entitled) = (queue.allocated.unwrap(), queue.entitled.unwrap());
+            for (name, whole) in capacity.amounts() {
+                let gap = (granted.amount(name) - entitled.amount(name)).abs();
+                assert!(
+                    gap * 50 <= whole,
+                    "seed {seed}: {} has {granted:?} of {entitled:?}\n{}",
+                    queue.queue,
+                    json!(request)
+                );
+            }
+        }
+    }
+}
+
 #[test]
 fn shares_settle_at_the_entitlements_and_no_leaf_starves() {
     const ROUNDS: usize = 80;
@@ -227,7 +262,7 @@ fn shares_settle_at_the_entitlements_and_no_leaf_starves() {
         assert_eq!(served.len(), request.candidates.len(), "seed {seed}: a leaf starved");
         assert!(
             gaps.values().all(|gap| gap.abs() < 0.03),
-            "seed {seed}: {gaps:#.3?}\n{}",
+            "seed {seed}: {gaps:.3?}\n{}",
             json!(request)
         );
     }

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use schedpolicy_api::*;
 
 use crate::generate::{Generator, seeds};
-use crate::model::World;
+use crate::model::{Contender, World, amounts};
 use crate::{engine, message};
 
 #[test]
@@ -58,10 +58,13 @@ fn the_rule_is_the_first_criterion_on_which_the_model_differs() {
             |id: &String| request.candidates.iter().find(|candidate| candidate.id == *id).unwrap();
         let eligible: Vec<_> = ordering.candidate_ids.iter().map(find).collect();
         let servable = world.servable(&eligible);
-        let places: Vec<_> = eligible
-            .iter()
-            .map(|c| world.place(c, world.locality(c, &c.node), &servable))
-            .collect();
+        let place = |&candidate: &&Candidate| {
+            let locality = world.locality(candidate, &candidate.node);
+            let contender = Contender { candidate, locality, asked: amounts(&candidate.resources) };
+            let (priority, application, own) = world.place(candidate, locality);
+            (world.levels(&contender, &servable), priority, application, own)
+        };
+        let places: Vec<_> = eligible.iter().map(place).collect();
 
         let steps = ordering.explanation.unwrap().steps;
         assert_eq!(
@@ -70,7 +73,7 @@ fn the_rule_is_the_first_criterion_on_which_the_model_differs() {
         );
         for (index, step) in steps.iter().enumerate().skip(1) {
             let (a, b) = (&places[index - 1], &places[index]);
-            let by_queue = a.0.iter().zip(&b.0).flat_map(|(a, b)| {
+            let by_queue = a.0.iter().zip(&b.0).filter(|(a, b)| a.4 != b.4).flat_map(|(a, b)| {
                 let differs = [a.0 != b.0, a.1 != b.1, a.2 != b.2, a.3 != b.3, a.4 != b.4];
                 (1..).zip(differs).map(|(rule, differs)| (rule, differs, b.4.as_str()))
             });

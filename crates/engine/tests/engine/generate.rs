@@ -6,9 +6,11 @@ use schedpolicy_api::*;
 /// In the order in which the rules take them.
 pub const RESOURCES: [&str; 4] = ["memory", "cpu", "gpu", "pods"];
 
-/// `SCHEDPOLICY_TEST_SCALE=100` tries a hundred times as many.
+/// `SCHEDPOLICY_TEST_SCALE=100` tries a hundred times as many, and `SCHEDPOLICY_TEST_SEED=7` only that one.
 pub fn seeds(count: u64) -> std::ops::Range<u64> {
-    0..count * std::env::var("SCHEDPOLICY_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap())
+    let setting = |name| std::env::var(name).ok().map(|number| number.parse::<u64>().unwrap());
+    let all = 0..count * setting("SCHEDPOLICY_TEST_SCALE").unwrap_or(1);
+    setting("SCHEDPOLICY_TEST_SEED").map_or(all, |seed| seed..seed + 1)
 }
 
 pub struct Generator {
@@ -79,6 +81,15 @@ impl Generator {
         Some(amounts.into_iter().collect())
     }
 
+    fn caps(&mut self, least: u32, most: u32) -> Option<ResourceCaps> {
+        let Resources { memory_bytes, cpu_millis, extended } = self.resources(least, most)?;
+        Some(ResourceCaps {
+            memory_bytes: Some(memory_bytes).filter(|&m| m > 0),
+            cpu_millis: self.sometimes(|_| Some(cpu_millis)),
+            extended,
+        })
+    }
+
     fn nodes(&mut self) -> Vec<Node> {
         let node = |index| Node {
             name: format!("n{index}"),
@@ -109,19 +120,20 @@ impl Generator {
                 parent: parent.clone().unwrap_or_default(),
                 weight: self.weight(),
                 priority: self.sometimes(|g| g.below(2) as i32),
-                guaranteed: self.sometimes(|g| g.resources(0, 10)),
-                maximum: self.sometimes(|g| {
-                    let Resources { memory_bytes, cpu_millis, extended } = g.resources(2, 14)?;
-                    Some(ResourceCaps {
-                        memory_bytes: Some(memory_bytes).filter(|&m| m > 0),
-                        cpu_millis: g.sometimes(|_| Some(cpu_millis)),
-                        extended,
-                    })
-                }),
+                guaranteed: self.resources(0, 12).filter(|_| self.below(3) == 0),
+                maximum: self.sometimes(|g| g.caps(2, 14)),
                 ..Default::default()
             };
             if !parents.contains(&Some(name.clone())) {
                 queue.master_limit_percent = self.sometimes(|g| Some(g.below(40)));
+                if queue.master_limit_percent.is_none() {
+                    queue.master_maximum = self.sometimes(|g| g.caps(0, 4));
+                }
+                for user in ["", "ann"] {
+                    let maximum = self.sometimes(|g| g.caps(2, 10));
+                    let limit = maximum.is_some().then(|| UserLimit { user: user.into(), maximum });
+                    queue.user_limits.extend(limit);
+                }
                 queue.application_order = self.sometimes(|g| g.below(3) as i32);
                 queue.other_allocated = self.sometimes(|g| g.resources(0, 3));
                 queue.other_master_allocated = self.sometimes(|g| g.resources(0, 1));
@@ -150,6 +162,7 @@ impl Generator {
             blacklist: self.sometimes(|g| Some(blacklist(g))),
             prefer_locality: self.sometimes(|_| true),
             master_allocated: self.sometimes(|g| g.resources(0, 1)),
+            user: self.pick(&["", "ann", "ann", "bo"]),
         }
     }
 
@@ -206,9 +219,17 @@ impl Generator {
             .map(|a| a.id.as_str())
             .chain(queues.is_empty().then_some(""))
             .collect();
-        let candidates = (0..self.below(14))
-            .map(|index| self.candidate(format!("c{index}"), &ids, proposes))
-            .collect();
+        let mut candidates: Vec<Candidate> = Vec::new();
+        for index in 0..self.below(14) {
+            let mut candidate = self.candidate(format!("c{index}"), &ids, proposes);
+            // Replicas, and equal sizes, which the engine shares work among.
+            match (candidates.choose(&mut self.random), self.below(6)) {
+                (Some(other), 0) => candidate = Candidate { id: candidate.id, ..other.clone() },
+                (Some(other), 1) => candidate.resources.clone_from(&other.resources),
+                _ => {}
+            }
+            candidates.push(candidate);
+        }
         let has_totals = self.below(if nodes.is_empty() { 6 } else { 4 })
             >= if nodes.is_empty() { 1 } else { 3 };
         let cluster = ClusterSnapshot {

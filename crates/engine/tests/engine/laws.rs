@@ -54,7 +54,11 @@ fn shuffling_does_not_change_what_the_search_budget_refuses() {
 fn change_units(cluster: &mut Option<ClusterSnapshot>, candidates: &mut [Candidate]) {
     let factor = |name: &str| if name == "memory" { 1 << 30 } else { 997 + name.len() as i64 };
     let cluster = cluster.as_mut().unwrap();
-    for caps in cluster.queues.iter_mut().flat_map(|queue| &mut queue.maximum) {
+    let all_caps = cluster.queues.iter_mut().flat_map(|queue| {
+        let of_users = queue.user_limits.iter_mut().map(|limit| &mut limit.maximum);
+        of_users.chain([&mut queue.maximum, &mut queue.master_maximum])
+    });
+    for caps in all_caps.flatten() {
         caps.memory_bytes = caps.memory_bytes.map(|cap| cap * factor("memory"));
         caps.cpu_millis = caps.cpu_millis.map(|cap| cap * factor("cpu"));
         caps.extended.iter_mut().for_each(|(name, cap)| *cap *= factor(name));
@@ -93,6 +97,7 @@ fn changing_units_changes_no_decision() {
 
         let decisions = |request: &PlanRequest| PlanResponse {
             queues: vec![],
+            warnings: vec![],
             ..engine().plan(request).unwrap()
         };
         let mut request = Generator::new(seed).plan();

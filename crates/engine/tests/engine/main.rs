@@ -5,11 +5,13 @@
 mod against_model;
 mod entitlements;
 mod explanations;
+mod gangs;
 mod generate;
 mod laws;
 mod model;
 mod planning;
 mod refusals;
+mod warnings;
 
 use schedpolicy_engine::Engine;
 

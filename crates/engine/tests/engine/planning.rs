@@ -1,8 +1,12 @@
 //! What a user of `Plan` sees, case by case.
 
+use prost::Message;
 use schedpolicy_api::*;
+use schedpolicy_engine::{Limits, Method};
 use serde_json::{Value, json};
 
+use crate::against_model::assert_plans_alike;
+use crate::generate::seeds;
 use crate::{engine, message};
 
 fn grants(response: &PlanResponse) -> Vec<String> {
@@ -22,7 +26,7 @@ fn plan(request: Value) -> PlanResponse {
 }
 
 #[test]
-fn packing_fills_cpu_nodes_before_gpu_nodes_and_spreading_alternates() {
+fn packing_and_spreading_fill_cpu_nodes_before_gpu_nodes() {
     let request = |placement| {
         json!({
             "placement": placement,
@@ -35,7 +39,7 @@ fn packing_fills_cpu_nodes_before_gpu_nodes_and_spreading_alternates() {
         })
     };
     assert_eq!(grants(&plan(request("PLACEMENT_UNSPECIFIED"))), ["x@c", "x@b", "x@b", "x@a-gpu"]);
-    assert_eq!(grants(&plan(request("PLACEMENT_SPREAD"))), ["x@a-gpu", "x@b", "x@b", "x@c"]);
+    assert_eq!(grants(&plan(request("PLACEMENT_SPREAD"))), ["x@b", "x@b", "x@c", "x@a-gpu"]);
 }
 
 #[test]
@@ -66,7 +70,7 @@ fn pending_counts_the_nodes_by_reason() {
         "candidates": (0..101).map(ask).collect::<Vec<_>>(),
     }));
     let expected: Pending = message!({
-        "candidateId": "c099", "count": 3, "reason": "REASON_NO_ELIGIBLE_NODE",
+        "candidateId": "c100", "count": 3, "neverFits": true, "reason": "REASON_NO_ELIGIBLE_NODE",
         "summary": "0 of 1,523 nodes: 1,213 lack cpu, 300 lack gpu, 10 blacklisted",
         "nodes": [
             {"reason": "REASON_DOES_NOT_FIT", "subject": "cpu", "count": 1213},
@@ -74,11 +78,7 @@ fn pending_counts_the_nodes_by_reason() {
             {"reason": "REASON_BLACKLISTED", "count": 10},
         ],
     });
-    assert_eq!(response.pending[99], expected);
-    assert_eq!(
-        response.pending[100],
-        message!({"candidateId": "c100", "count": 3, "reason": "REASON_NO_ELIGIBLE_NODE"})
-    );
+    assert_eq!(response.pending[100], expected);
 }
 
 #[test]
@@ -103,6 +103,65 @@ fn pending_names_the_gang_the_queue_or_the_constraint() {
         ("4", Reason::DoesNotFit, "cpu"),
     ];
     assert_eq!(reasons(&response), expected);
+}
+
+/// The least of a limit under which the round is answered must leave its grants and pending entries whole.
+#[test]
+fn explaining_never_fails_a_finished_round() {
+    let node = |index: usize| json!({"name": format!("n{index}"), "capacity": {"cpu": 1 + index}});
+    let ask =
+        |index: usize| json!({"id": format!("c{index:03}"), "resources": {"cpu": 1 + 50 * index}});
+    let request: PlanRequest = message!({
+        "cluster": {"nodes": (0..40).map(node).collect::<Value>()},
+        "candidates": (0..200).map(ask).collect::<Value>(),
+    });
+    let whole = engine().plan(&request).unwrap();
+    let settings: [fn(&mut Limits) -> &mut usize; 2] =
+        [|l| &mut l.max_search_steps, |l| &mut l.max_response_bytes];
+    for setting in settings {
+        let answers = (0..200).map(|step| {
+            let mut engine = engine();
+            *setting(&mut engine.limits) = 100 * step;
+            engine.answer(Method::Plan, &request.encode_to_vec())
+        });
+        let answers: Vec<_> = answers.skip_while(Result::is_err).map(Result::unwrap).collect();
+        let least = PlanResponse::decode(&*answers[0]).unwrap();
+        assert_eq!((&least.grants, least.pending.len()), (&whole.grants, whole.pending.len()));
+        assert!(least.pending.iter().any(|pending| pending.summary.is_empty()));
+    }
+    assert!(whole.pending.iter().all(|pending| pending.never_fits && !pending.summary.is_empty()));
+}
+
+/// Pools and racks of sizes that take each kind of search: a list, and the index with its masks.
+#[test]
+fn large_rounds_agree_with_the_model() {
+    for seed in seeds(4) {
+        let node = |index: u64| {
+            json!({
+                "name": format!("n{index:03}"), "rack": format!("r{}", index % [2, 30][seed as usize % 2]),
+                "capacity": {"memory": 3 + (index * 7 + seed) % 5, "cpu": 2 + index % 3},
+                "labels": {"pool": format!("{}", index % 4), "host": format!("{index}")},
+            })
+        };
+        let ask = |index: u64| {
+            let requirement = match index % 3 {
+                0 => json!({"key": "pool", "values": [format!("{}", index % 4), "1"]}),
+                1 => {
+                    json!({"key": "host", "operator": "OPERATOR_NOT_IN", "values": [format!("{index}")]})
+                }
+                _ => json!({"key": "host", "values": [format!("{index}"), "7"]}),
+            };
+            let locality = (index % 4 == 0).then(|| json!({"racks": ["r1"]}));
+            let resources = json!({"memory": 2 + index % 5, "cpu": 1 + index % 4});
+            json!({"id": format!("c{index:03}"), "priorityRank": index % 2, "resources": resources, "nodeRequirements": [requirement], "locality": locality})
+        };
+        let request = message!({
+            "placement": 1 + seed / 2 % 2,
+            "cluster": {"nodes": (0..110).map(node).collect::<Value>()},
+            "candidates": (0..24).map(ask).collect::<Value>(),
+        });
+        assert_plans_alike(&request, seed);
+    }
 }
 
 #[test]

@@ -92,6 +92,28 @@ fn a_bad_request_names_its_field_whether_encoded_or_not() {
             "cluster.queues[0].master_limit_percent",
         ),
         (
+            cluster(
+                json!({"queues": [{"name": "q", "masterLimitPercent": 1, "masterMaximum": {}}]}),
+            ),
+            "cluster.queues[0].master_maximum",
+        ),
+        (
+            cluster(json!({"queues": [{"name": "q", "userLimits": [{}, {"user": "a"}, {}]}]})),
+            "cluster.queues[0].user_limits[2].user",
+        ),
+        (
+            cluster(
+                json!({"queues": [{"name": "q", "userLimits": [{"maximum": {"cpuMillis": -1}}]}]}),
+            ),
+            "cluster.queues[0].user_limits[0].maximum.cpu_millis",
+        ),
+        (
+            cluster(
+                json!({"queues": [{"name": "p", "userLimits": [{}]}, {"name": "q", "parent": "p"}]}),
+            ),
+            "cluster.queues[0].user_limits",
+        ),
+        (
             json!({"cluster": {"queues": tree}, "candidates": [{"id": "c"}]}),
             "candidates[0].application",
         ),
@@ -285,6 +307,12 @@ fn rows_and_pieces_of_one_message_count_towards_the_limits() {
         engine.screen(Method::Rank, rows(3)),
         Err(Error::OverLimit { limit: Limit::Candidates, .. })
     ));
+}
+
+#[test]
+fn the_screen_counts_one_container_where_no_count_is_given() {
+    let request: PlanRequest = message!({"candidates": [{"id": "a"}, {"id": "b", "count": 4}]});
+    assert_eq!(engine().screen(Method::Plan, request.encode_to_vec()).unwrap().containers(), 5);
 }
 
 #[test]

@@ -121,10 +121,10 @@ impl Admission {
     /// Runs `work` once a core of its class is free. The core and the ticket's memory are held until
     /// the work has really ended, even if the caller has gone. The second value that `work` returns
     /// is dropped after the first has been handed over.
-    pub async fn run<T: Send + 'static, Scrap>(
+    pub async fn run<T: Send + 'static, Garbage>(
         &self,
         class: Class,
-        work: impl FnOnce(&Ticket) -> Result<(T, Scrap), CallError> + Send + 'static,
+        work: impl FnOnce(&Ticket) -> Result<(T, Garbage), CallError> + Send + 'static,
     ) -> Result<T, CallError> {
         let give_up = Instant::now() + self.settings.wait;
         let cores = match class {
@@ -146,11 +146,11 @@ impl Admission {
         let (sender, receiver) = oneshot::channel();
         let span = Span::current();
         tokio::task::spawn_blocking(move || {
-            let (outcome, scrap) = match span.in_scope(|| guarded(&ticket)) {
-                Ok((outcome, scrap)) => (Ok(outcome), Some(scrap)),
+            let (outcome, garbage) = match span.in_scope(|| guarded(&ticket)) {
+                Ok((outcome, garbage)) => (Ok(outcome), Some(garbage)),
                 Err(error) => (Err(error), None),
             };
-            drop((span, sender.send(outcome), scrap, ticket, core));
+            drop((span, sender.send(outcome), garbage, ticket, core));
         });
         receiver.await.unwrap_or(Err(CallError::Internal))
     }

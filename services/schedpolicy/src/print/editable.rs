@@ -6,12 +6,13 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 /// The fields that hold `Resources` or `ResourceCaps`.
-const RESOURCE_FIELDS: [&str; 8] = [
+const RESOURCE_FIELDS: [&str; 9] = [
     "capacity",
     "allocated",
     "resources",
     "guaranteed",
     "maximum",
+    "masterMaximum",
     "masterAllocated",
     "otherAllocated",
     "otherMasterAllocated",

@@ -54,7 +54,7 @@ pub fn evaluation(response: &EvaluateResponse, owners: &HashMap<String, String>)
     for (name, ordering) in &orderings {
         text += &sections::queues(&format!("Queues under {name}"), &ordering.queues);
     }
-    text + &sections::blacklists(&response.blacklists)
+    text + &sections::blacklists(&response.blacklists) + &sections::warnings(&response.warnings)
 }
 
 /// For each candidate: its id, its share, and the rule that put it there.

@@ -47,13 +47,16 @@ pub fn plan(response: &PlanResponse) -> String {
     text += &section("Pending", &["candidate", "containers", "why"], pending);
     text + &sections::queues("Queues", &response.queues)
         + &sections::blacklists(&response.blacklists)
+        + &sections::warnings(&response.warnings)
 }
 
 fn why(pending: &Pending) -> String {
     let reason = sections::reason(pending.reason, &pending.subject);
-    match pending.reason() {
+    let why = match pending.reason() {
         _ if pending.summary.is_empty() => reason,
         Reason::NoEligibleNode => pending.summary.clone(),
-        _ => format!("{reason}; one container alone could have {}", pending.summary),
-    }
+        // A gang's summary also says whether it could ever fit.
+        _ => return format!("{reason}; {}", pending.summary),
+    };
+    if pending.never_fits { why + "; it would not fit even the emptied cluster" } else { why }
 }

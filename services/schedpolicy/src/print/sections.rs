@@ -2,7 +2,7 @@
 
 use schedpolicy_api::{QueueEntitlement, Reason, ResolvedBlacklist};
 
-use super::{resources, section, words};
+use super::{plain, resources, section, words};
 
 pub fn reason(reason: i32, subject: &str) -> String {
     let reason = Reason::try_from(reason)
@@ -17,6 +17,11 @@ pub fn queues(title: &str, queues: &[QueueEntitlement]) -> String {
         vec![queue.queue.clone(), holds, entitled]
     };
     section(title, &["queue", "holds", "entitled to"], queues.iter().map(row))
+}
+
+pub fn warnings(warnings: &[String]) -> String {
+    let lines: String = warnings.iter().map(|warning| format!(" {}\n", plain(warning))).collect();
+    if lines.is_empty() { lines } else { format!("\nWarnings\n{lines}") }
 }
 
 pub fn blacklists(blacklists: &[ResolvedBlacklist]) -> String {

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use hyper::body::Incoming;
 use prometheus_client::registry::Registry;
-use schedpolicy_engine::{Engine, Error, Method, Scrap, Supervisor};
+use schedpolicy_engine::{Engine, Error, Garbage, Method, Supervisor};
 use schedpolicy_middleware::{
     Admission, Answer, CallError, Class, DeadlineLayer, FRAME_HEADER_BYTES, Metrics,
     RateLimitLayer, TelemetryLayer, Ticket, Upload, UploadLayer,
@@ -84,7 +84,7 @@ impl Handler {
         method: Method,
         upload: &Upload,
         ticket: &Ticket,
-    ) -> Result<(Option<Answer>, Option<Scrap>), CallError> {
+    ) -> Result<(Option<Answer>, Option<Garbage>), CallError> {
         let supervision = Supervision { ticket, refusal: OnceLock::new() };
         let screening = info_span!("screen").entered();
         let Some(message) = upload.message(ticket)? else { return Ok((None, None)) };
@@ -99,10 +99,10 @@ impl Handler {
         drop(screening);
         ticket.reserve_waiting(request.memory_bytes())?;
         let mut frame = vec![0; FRAME_HEADER_BYTES];
-        let scrap = request
+        let garbage = request
             .answer(&self.engine.limits, &supervision, &mut frame)
             .map_err(|error| supervision.translate(error))?;
-        Ok((Some(ticket.answer(frame)?), Some(scrap)))
+        Ok((Some(ticket.answer(frame)?), Some(garbage)))
     }
 }
 

@@ -176,6 +176,30 @@ impl World {
     }
 
     fn refusal_by_node(&self, candidate: &Candidate, node: &Node) -> Option<Refusal> {
+        let mut refusals = self.constraints_broken(candidate, node);
+        if refusals.iter().any(|refusal| refusal.0 == Reason::NodeFailing)
+            && self.all_its_nodes_fail(candidate)
+        {
+            refusals.retain(|refusal| refusal.0 != Reason::NodeFailing);
+        }
+        let lacking = self.lacking(candidate, |resource| self.free(node, resource));
+        refusals.into_iter().chain(lacking.map(|name| (Reason::DoesNotFit, name))).next()
+    }
+
+    fn all_its_nodes_fail(&self, candidate: &Candidate) -> bool {
+        let holds_it = |node: &&Node| {
+            let capacity = amounts(&node.capacity);
+            schedulable(node) && self.lacking(candidate, |name| get(&capacity, name)).is_none()
+        };
+        let failing: Vec<bool> = (self.cluster.nodes.iter().filter(holds_it))
+            .map(|node| self.constraints_broken(candidate, node))
+            .filter(|broken| broken.iter().all(|refusal| refusal.0 == Reason::NodeFailing))
+            .map(|broken| !broken.is_empty())
+            .collect();
+        self.cluster.totals.is_none() && !failing.is_empty() && !failing.contains(&false)
+    }
+
+    pub fn constraints_broken(&self, candidate: &Candidate, node: &Node) -> Vec<Refusal> {
         let blacklist =
             self.blacklist(&self.application(&candidate.application)).unwrap_or_default();
         let fails = |requirement: &&LabelRequirement| {
@@ -213,34 +237,40 @@ impl World {
                 node.taints.iter().find(untolerated).map(|taint| taint.key.clone()),
             ),
             (Reason::LocalityRequired, strays.then(name)),
-            (Reason::DoesNotFit, self.lacking(candidate, |resource| self.free(node, resource))),
         ]
         .into_iter()
-        .find_map(|(reason, subject)| Some((reason, subject?)))
+        .filter_map(|(reason, subject)| Some((reason, subject?)))
+        .collect()
     }
 
     fn refusal_by_queue(&self, candidate: &Candidate) -> Option<Refusal> {
         let path = self.path(&self.application(&candidate.application).queue);
-        let cap = |queue: &Queue, resource: &str| {
-            let caps = queue.maximum.as_ref()?;
-            let cap = match resource {
-                "memory" => caps.memory_bytes,
-                "cpu" => caps.cpu_millis,
-                _ => caps.extended.get(resource).copied(),
-            };
-            cap.map(i128::from)
-        };
         for queue in path.iter().rev() {
             let room = |resource: &str| {
-                cap(queue, resource)
+                cap(&queue.maximum, resource)
                     .map_or(i128::MAX, |cap| cap - get(&self.used(&queue.name), resource))
             };
             if self.lacking(candidate, room).is_some() {
                 return Some((Reason::OverQueueMaximum, queue.name.clone()));
             }
         }
-        let leaf = path.last().filter(|_| candidate.application_master)?;
-        let percent = i128::from(leaf.master_limit_percent?);
+        let leaf = path.last()?;
+        if candidate.application_master && self.is_over_master_limit(candidate, &path) {
+            return Some((Reason::OverMasterLimit, leaf.name.clone()));
+        }
+        let user = self.application(&candidate.application).user;
+        let limit = |user: &str| leaf.user_limits.iter().find(|limit| limit.user == user);
+        let limit = limit(&user).or(limit("")).filter(|_| !user.is_empty())?;
+        let held = sum((self.cluster.applications.iter())
+            .filter(|a| a.queue == leaf.name && a.user == user)
+            .map(|a| self.held(&a.id)));
+        let room =
+            |name: &str| cap(&limit.maximum, name).map_or(i128::MAX, |cap| cap - get(&held, name));
+        self.lacking(candidate, room).map(|_| (Reason::OverUserLimit, leaf.name.clone()))
+    }
+
+    fn is_over_master_limit(&self, candidate: &Candidate, path: &[&Queue]) -> bool {
+        let leaf = path[path.len() - 1];
         let is_master_here = |c: &Candidate| {
             c.application_master && self.application(&c.application).queue == leaf.name
         };
@@ -258,11 +288,22 @@ impl World {
         let room = |resource: &str| {
             let base = path
                 .iter()
-                .filter_map(|queue| cap(queue, resource))
+                .filter_map(|queue| cap(&queue.maximum, resource))
                 .fold(get(&self.capacity, resource), i128::min);
-            base * percent / 100 - get(&masters, resource)
+            let limit = (leaf.master_limit_percent.map(|percent| base * i128::from(percent) / 100))
+                .or(cap(&leaf.master_maximum, resource));
+            limit.map_or(i128::MAX, |limit| limit - get(&masters, resource))
         };
-        (has_master && self.lacking(candidate, room).is_some())
-            .then(|| (Reason::OverMasterLimit, leaf.name.clone()))
+        has_master && self.lacking(candidate, room).is_some()
     }
+}
+
+fn cap(caps: &Option<ResourceCaps>, resource: &str) -> Option<i128> {
+    let caps = caps.as_ref()?;
+    let cap = match resource {
+        "memory" => caps.memory_bytes,
+        "cpu" => caps.cpu_millis,
+        _ => caps.extended.get(resource).copied(),
+    };
+    cap.map(i128::from)
 }

@@ -3,6 +3,8 @@
 
 mod eligibility;
 mod order;
+mod pending;
+mod placement;
 mod plan;
 
 use std::collections::BTreeMap;
@@ -10,6 +12,8 @@ use std::collections::BTreeMap;
 use num_rational::BigRational;
 use schedpolicy_api::*;
 
+pub use order::Contender;
+use plan::Round;
 pub use plan::plan;
 
 /// Amounts by `(position, name)`, which orders them as memory, cpu, then the rest by name.
@@ -58,8 +62,6 @@ pub struct World {
     pub dominant: bool,
     pub capacity: Amounts,
     pub granted: Vec<(Candidate, String)>,
-    /// Added to what is left of the totals, to picture the cluster emptied.
-    spare: Amounts,
 }
 
 impl World {
@@ -84,8 +86,20 @@ impl World {
             dominant,
             capacity,
             granted: Vec::new(),
-            spare: Amounts::new(),
         }
+    }
+
+    /// The same cluster with nothing running.
+    fn emptied(&self) -> Self {
+        let mut world = Self { granted: Vec::new(), ..self.clone() };
+        world.cluster.nodes.iter_mut().for_each(|node| node.allocated = None);
+        for application in &mut world.cluster.applications {
+            (application.allocated, application.master_allocated) = (None, None);
+        }
+        for queue in &mut world.cluster.queues {
+            (queue.other_allocated, queue.other_master_allocated) = (None, None);
+        }
+        world
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {
@@ -153,10 +167,7 @@ impl World {
 
     fn left(&self, resource: &str) -> i128 {
         match self.cluster.totals {
-            Some(_) => {
-                get(&self.capacity, resource) - get(&self.used(""), resource)
-                    + get(&self.spare, resource)
-            }
+            Some(_) => get(&self.capacity, resource) - get(&self.used(""), resource),
             None => self
                 .cluster
                 .nodes
@@ -195,13 +206,23 @@ impl World {
             }
         }
         let servable = self.servable(&eligible.iter().map(|(c, _)| *c).collect::<Vec<_>>());
-        eligible.sort_by_cached_key(|&(candidate, locality)| {
-            self.place(candidate, locality, &servable)
-        });
+        let mut contenders: Vec<_> = (eligible.into_iter())
+            .map(|(candidate, locality)| Contender {
+                candidate,
+                locality,
+                asked: amounts(&candidate.resources),
+            })
+            .collect();
+        let mut candidate_ids = Vec::new();
+        while let Some(first) = self.first("", &contenders, &servable) {
+            let id = first.candidate.id.clone();
+            contenders.retain(|contender| contender.candidate.id != id);
+            candidate_ids.push(id);
+        }
         Ordering {
-            eligible_count: eligible.len() as u32,
+            eligible_count: candidate_ids.len() as u32,
             rejected_count: rejections.len() as u32,
-            candidate_ids: eligible.iter().map(|(candidate, _)| candidate.id.clone()).collect(),
+            candidate_ids,
             rejections,
             ..Default::default()
         }

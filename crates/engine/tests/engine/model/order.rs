@@ -4,15 +4,22 @@ use num_rational::BigRational;
 use num_traits::Zero;
 use schedpolicy_api::*;
 
-use super::{Amounts, World, amounts, get, key, nanos, rational, rationals};
+use super::{Amounts, World, amounts, get, key, nanos, rational, rationals, sum};
 
 /// Has weight 0, and the list that the calculator compares.
 pub type Size = (bool, Vec<BigRational>);
-/// Not below its guarantee, priority, ratio, share, name.
+/// Not within its guarantee, priority, ratio, share, name.
 type Level = (bool, Reverse<i32>, Option<BigRational>, Size, String);
-/// Each part has the rule of the same position in `Rule`.
-pub type Place =
-    (Vec<Level>, Reverse<i32>, (Size, i128, String), (bool, [i32; 2], i128, Size, String));
+/// A candidate's place in its leaf. The parts are in the order of `Rule`.
+pub type Place = (Reverse<i32>, (Size, i128, String), (bool, [i32; 2], i128, Size, String));
+
+#[derive(Clone)]
+pub struct Contender<'a> {
+    pub candidate: &'a Candidate,
+    pub locality: u8,
+    /// By one container, or by its whole gang.
+    pub asked: Amounts,
+}
 
 fn submitted(time: &Option<Timestamp>) -> i128 {
     time.as_ref().map_or(i128::MAX, nanos)
@@ -59,7 +66,36 @@ impl World {
         (weight == Some(0), list)
     }
 
-    pub fn place(&self, candidate: &Candidate, locality: u8, servable: &[&Candidate]) -> Place {
+    /// Who represents a queue. The empty name is the whole cluster.
+    pub fn first<'a>(
+        &self,
+        queue: &str,
+        contenders: &[Contender<'a>],
+        servable: &[&Candidate],
+    ) -> Option<Contender<'a>> {
+        let children = self.children(queue);
+        if children.is_empty() {
+            let here = contenders.iter().filter(|c| self.leaf_of(c.candidate) == queue);
+            return here.min_by_key(|c| self.place(c.candidate, c.locality)).cloned();
+        }
+        let firsts = children.into_iter().filter_map(|child| {
+            let first = self.first(&child.name, contenders, servable)?;
+            Some((self.level(child, &first, servable), first))
+        });
+        firsts.min_by(|a, b| a.0.cmp(&b.0)).map(|(_, first)| first)
+    }
+
+    fn leaf_of(&self, candidate: &Candidate) -> String {
+        self.application(&candidate.application).queue
+    }
+
+    /// From the top down.
+    pub fn levels(&self, contender: &Contender, servable: &[&Candidate]) -> Vec<Level> {
+        let path = self.path(&self.leaf_of(contender.candidate));
+        path.into_iter().map(|queue| self.level(queue, contender, servable)).collect()
+    }
+
+    pub fn place(&self, candidate: &Candidate, locality: u8) -> Place {
         let application = self.application(&candidate.application);
         let path = self.path(&application.queue);
         let fifo =
@@ -71,7 +107,6 @@ impl World {
         };
         let (rank, locality) = (candidate.priority_rank, locality.into());
         (
-            path.iter().map(|queue| self.level(queue, candidate, servable)).collect(),
             Reverse(candidate.priority.unwrap_or(application.priority)),
             (share, submitted(&application.submitted_at), application.id),
             (
@@ -84,15 +119,44 @@ impl World {
         )
     }
 
-    fn level(&self, queue: &Queue, candidate: &Candidate, servable: &[&Candidate]) -> Level {
-        let (used, asked) = (self.used(&queue.name), amounts(&candidate.resources));
-        let ratio = (amounts(&queue.guaranteed).into_iter())
-            .filter(|(name, _)| asked.contains_key(name) && (self.dominant || name.1 == "memory"))
-            .map(|(name, guaranteed)| rational(get(&used, &name.1)) / rational(guaranteed))
-            .max()
-            .filter(|ratio| *ratio < rational(1));
+    fn level(&self, queue: &Queue, contender: &Contender, servable: &[&Candidate]) -> Level {
+        let path = self.path(&self.leaf_of(contender.candidate));
+        let mut downwards = path.into_iter().skip_while(|other| other.name != queue.name);
+        let ratio = (downwards.find(|queue| !self.guarantee(queue).is_empty()))
+            .and_then(|queue| self.ratio_within(queue, &contender.asked));
         let share = self.size(&self.counted(queue, servable), queue.weight);
         (ratio.is_none(), Reverse(queue.priority), ratio, share, queue.name.clone())
+    }
+
+    fn guarantee(&self, queue: &Queue) -> Amounts {
+        let mut guaranteed = amounts(&queue.guaranteed);
+        guaranteed.retain(|name, _| self.dominant || name.1 == "memory");
+        guaranteed
+    }
+
+    fn ratio_within(&self, queue: &Queue, asked: &Amounts) -> Option<BigRational> {
+        let used = self.used(&queue.name);
+        let mut ratios = Vec::new();
+        for ((_, name), guaranteed) in self.guarantee(queue) {
+            if get(asked, &name) > 0 {
+                if get(&used, &name) + get(asked, &name) > guaranteed {
+                    return None;
+                }
+                ratios.push(rational(get(&used, &name)) / rational(guaranteed));
+            }
+        }
+        ratios.into_iter().max()
+    }
+
+    /// The part of what a queue holds that guarantees cover.
+    fn covered(&self, queue: &Queue) -> Amounts {
+        let (guaranteed, used) = (self.guarantee(queue), self.used(&queue.name));
+        if guaranteed.is_empty() {
+            return sum(self.children(&queue.name).into_iter().map(|child| self.covered(child)));
+        }
+        let covered =
+            |(name, amount): ((u8, String), i128)| (name.clone(), amount.min(get(&used, &name.1)));
+        guaranteed.into_iter().map(covered).collect()
     }
 
     fn children(&self, parent: &str) -> Vec<&Queue> {
@@ -126,10 +190,10 @@ impl World {
             };
             servable.iter().copied().filter(is_below).collect()
         };
-        let levels = children
-            .iter()
-            .flat_map(|child| below(child).into_iter().map(|c| self.level(child, c, servable)));
-        let next_level = levels.min().map(|level| level.3.1[0].clone());
+        let next = (children.iter().filter(|child| !below(child).is_empty())).map(|child| {
+            (Reverse(child.priority), self.size(&self.counted(child, servable), child.weight))
+        });
+        let next_level = next.min().map(|(_, size)| size.1[0].clone());
 
         let (mut sum, mut per_level) =
             (Amounts::<BigRational>::new(), Amounts::<BigRational>::new());
@@ -142,11 +206,16 @@ impl World {
                     .for_each(|(name, amount)| *sum.entry(name).or_default() += amount);
                 continue;
             }
+            let covered = self.covered(child);
+            for (name, amount) in rationals(&covered) {
+                *sum.entry(name).or_default() += amount;
+            }
             let weight = rational(child.weight.unwrap_or(1).max(1).into());
             for (name, amount) in counted
                 .into_iter()
                 .filter(|(name, amount)| self.has_share(&name.1) && !amount.is_zero())
             {
+                let amount = amount - rational(get(&covered, &name.1));
                 let of_dominant =
                     amount / rational(get(&self.capacity, &name.1)) / (&level * &weight);
                 *per_level.entry(name).or_default() += round_down(of_dominant) * &weight;
@@ -156,6 +225,10 @@ impl World {
             let scaled = round_down(per_level * next_level.as_ref().unwrap())
                 * rational(get(&self.capacity, &name.1));
             *sum.entry(name).or_default() += scaled;
+        }
+        for (name, covered) in rationals(&self.covered(queue)) {
+            let amount = sum.entry(name).or_default();
+            *amount = covered.max(amount.clone());
         }
         sum
     }

@@ -1,73 +1,61 @@
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
-
 use schedpolicy_api::*;
 
-use super::{World, amounts, get, rationals};
+use super::{Contender, World, amounts, sum};
 
-/// Grants, and the candidate for which the line is held.
-pub fn plan(request: &PlanRequest) -> (Vec<Grant>, String) {
-    let world =
-        World::new(&request.cluster, &request.policy, request.calculator() != Calculator::Default);
-    let mut round = Round { world, request, given_up: Vec::new() };
-    let mut passed_over: Vec<&Candidate> = Vec::new();
-    // A gang is asked only once whether it holds the line.
-    let mut gangs_asked = BTreeSet::new();
+/// Without summaries, entitlements, blacklists and warnings.
+pub fn plan(request: &PlanRequest) -> PlanResponse {
+    let mut round = Round::new(request);
     let held_for = loop {
-        let asking = round.asking();
-        let options: Vec<_> =
-            asking.iter().map(|&candidate| (candidate, round.best_node(candidate))).collect();
-        let servable: Vec<_> =
-            options.iter().filter(|(_, best)| best.is_some()).map(|(c, _)| *c).collect();
-        passed_over.retain(|candidate| !servable.contains(candidate));
-        let first = (options.into_iter())
-            .filter(|(c, best)| {
-                best.is_some() || (request.hold_the_line && !passed_over.contains(c))
-            })
-            .min_by_key(|(c, best)| {
-                round.world.place(
-                    c,
-                    best.as_ref().map_or_else(|| round.worst_locality(c), |best| best.0),
-                    &servable,
-                )
-            });
-        let Some((candidate, best)) = first else { break String::new() };
-
-        let group = round.group(candidate);
-        if let Some(world) = round.attempt(&group) {
-            round.world = world;
-        } else if request.hold_the_line
-            && (candidate.gang.is_empty() || gangs_asked.insert(&group[0].id))
-            && round.lacks_only_room(&group)
-        {
-            break candidate.id.clone();
-        } else if best.is_some() {
-            round.given_up.extend(group);
-        } else {
-            passed_over.push(candidate);
+        let contenders: Vec<_> =
+            round.asking().into_iter().filter_map(|c| round.contender(c)).collect();
+        let servable: Vec<_> = contenders.iter().map(|contender| contender.candidate).collect();
+        let Some(first) = round.world.first("", &contenders, &servable) else {
+            break String::new();
+        };
+        match round.place(&round.unit(first.candidate)) {
+            Some(world) => round.world = world,
+            None => break first.candidate.id.clone(),
         }
     };
+    let pending = round.pending(&held_for);
     let grant = |(candidate, node): (Candidate, String)| Grant { candidate_id: candidate.id, node };
-    (round.world.granted.into_iter().map(grant).collect(), held_for)
+    let grants = round.world.granted.into_iter().map(grant).collect();
+    PlanResponse { grants, held_for, pending, ..Default::default() }
 }
 
 #[derive(Clone)]
-struct Round<'a> {
-    world: World,
-    request: &'a PlanRequest,
-    given_up: Vec<&'a Candidate>,
+pub struct Round<'a> {
+    pub world: World,
+    pub request: &'a PlanRequest,
 }
 
 impl<'a> Round<'a> {
-    fn asking(&self) -> Vec<&'a Candidate> {
-        let granted = |c: &Candidate| {
-            self.world.granted.iter().filter(|(other, _)| other.id == c.id).count() as u32
+    pub fn new(request: &'a PlanRequest) -> Self {
+        let dominant = request.calculator() != Calculator::Default;
+        Self { world: World::new(&request.cluster, &request.policy, dominant), request }
+    }
+
+    pub fn remaining(&self, candidate: &Candidate) -> u32 {
+        let granted = self.world.granted.iter().filter(|(other, _)| other.id == candidate.id);
+        candidate.count.unwrap_or(1) - granted.count() as u32
+    }
+
+    pub fn asking(&self) -> Vec<&'a Candidate> {
+        self.request.candidates.iter().filter(|c| self.remaining(c) > 0).collect()
+    }
+
+    /// If it can be granted now, or would hold the line.
+    fn contender(&self, candidate: &'a Candidate) -> Option<Contender<'a>> {
+        let unit = self.unit(candidate);
+        let locality = if self.place(&unit).is_some() {
+            self.world.locality(candidate, &self.nodes_for(candidate)[0])
+        } else if self.request.hold_the_line && self.lacks_only_room(&unit) {
+            self.worst_locality(candidate)
+        } else {
+            return None;
         };
-        self.request
-            .candidates
-            .iter()
-            .filter(|c| granted(c) < c.count.unwrap_or(1) && !self.given_up.contains(c))
-            .collect()
+        let asked = sum(unit.iter().map(|member| amounts(&member.resources)));
+        Some(Contender { candidate, locality, asked })
     }
 
     fn worst_locality(&self, candidate: &Candidate) -> u8 {
@@ -84,94 +72,30 @@ impl<'a> Round<'a> {
         }
     }
 
-    /// Its locality there, and the node.
-    fn best_node(&self, candidate: &Candidate) -> Option<(u8, String)> {
-        let world = &self.world;
-        if world.cluster.nodes.is_empty() {
-            let fits = world.lacking(candidate, |resource| world.left(resource)).is_none();
-            return (fits && world.refusal_alone(candidate, &candidate.node).is_none())
-                .then(|| (1, String::new()));
-        }
-        let may_be_on = |c: &Candidate, node: &Node| c.node.is_empty() || c.node == node.name;
-        let takes = |node: &&Node| {
-            let rivals: Vec<_> =
-                self.asking().into_iter().filter(|other| may_be_on(other, node)).collect();
-            may_be_on(candidate, node) && world.refusal(candidate, &node.name, &rivals).is_none()
-        };
-        let rated = world.cluster.nodes.iter().filter(takes).map(|node| {
-            (world.locality(candidate, &node.name), self.preference(node), node.name.clone())
-        });
-        rated.min().map(|(locality, _, name)| (locality, name))
+    fn without_delays(&self) -> Self {
+        let mut round = self.clone();
+        (round.world.policy.node_locality_delay, round.world.policy.rack_locality_delay) = (0, 0);
+        round
     }
 
-    fn preference(&self, node: &Node) -> [i128; 4] {
-        let (world, capacity) = (&self.world, amounts(&node.capacity));
-        let fraction = |part: i128, whole: i128| (part << 40) / whole.max(part).max(1);
-        let names = || capacity.keys().map(|(_, name)| name.as_str());
-        if self.request.placement() == Placement::Spread {
-            let used = |name| {
-                fraction(get(&capacity, name) - world.free(node, name), get(&capacity, name))
-            };
-            return [
-                names()
-                    .filter(|&name| world.dominant || name != "cpu")
-                    .map(used)
-                    .max()
-                    .unwrap_or(0),
-                0,
-                0,
-                0,
-            ];
-        }
-        let extended = || names().filter(|name| !["memory", "cpu"].contains(name));
-        let shared = extended()
-            .filter(|name| !world.policy.unshared_resources.iter().any(|other| other == name));
-        [
-            extended().count() as i128,
-            shared
-                .map(|name| fraction(world.free(node, name), get(&world.capacity, name)))
-                .max()
-                .unwrap_or(0),
-            if world.dominant { world.free(node, "cpu") } else { 0 },
-            world.free(node, "memory"),
-        ]
+    pub fn fits_emptied(&self, unit: &[&Candidate]) -> bool {
+        let mut emptied = self.without_delays();
+        emptied.world = emptied.world.emptied();
+        emptied.place(unit).is_some()
     }
 
-    /// One entry for each container that must be granted together.
-    fn group(&self, candidate: &'a Candidate) -> Vec<&'a Candidate> {
-        if candidate.gang.is_empty() {
-            return vec![candidate];
-        }
-        let members = self
-            .request
-            .candidates
-            .iter()
-            .filter(|c| (&c.application, &c.gang) == (&candidate.application, &candidate.gang));
-        let mut group: Vec<_> =
-            members.flat_map(|c| vec![c; c.count.unwrap_or(1) as usize]).collect();
-        group.sort_by_key(|c| {
-            (Reverse(self.world.size(&rationals(&amounts(&c.resources)), None)), &c.id)
-        });
-        group
+    pub fn is_within_limits(&self, unit: &[&Candidate]) -> bool {
+        let mut world = self.world.clone();
+        unit.iter().all(|&member| {
+            let is_within = world.refusal_alone(member, "").is_none();
+            world.granted.push((member.clone(), String::new()));
+            is_within
+        })
     }
 
-    fn attempt(&self, group: &[&Candidate]) -> Option<World> {
-        let mut trial = self.clone();
-        for &candidate in group {
-            let (_, node) = trial.best_node(candidate)?;
-            trial.world.granted.push((candidate.clone(), node));
-        }
-        Some(trial.world)
-    }
-
-    fn lacks_only_room(&self, group: &[&Candidate]) -> bool {
-        let mut impatient = self.clone();
-        (impatient.world.policy.node_locality_delay, impatient.world.policy.rack_locality_delay) =
-            (0, 0);
-        let mut emptied = impatient.clone();
-        emptied.world.cluster.nodes.iter_mut().for_each(|node| node.allocated = None);
-        emptied.world.granted.iter_mut().for_each(|(_, node)| node.clear());
-        emptied.world.spare = self.world.used("");
-        impatient.attempt(group).is_none() && emptied.attempt(group).is_some()
+    fn lacks_only_room(&self, unit: &[&Candidate]) -> bool {
+        self.is_within_limits(unit)
+            && self.without_delays().place(unit).is_none()
+            && self.fits_emptied(unit)
     }
 }

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::hint::select_unpredictable;
 
+use ethnum::U256;
 use schedpolicy_api as api;
 use smallvec::SmallVec;
 
@@ -10,12 +11,12 @@ use crate::error::{Result, known_enum};
 use crate::resources::{CPU, MEMORY, ResourceId, Resources};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum CalculatorKind {
     Default,
     Dominant,
 }
 
-impl Kind {
+impl CalculatorKind {
     /// The calculator that a request names, if any.
     pub fn requested(calculator: i32) -> Result<Option<Self>> {
         Ok(match known_enum("calculator", calculator)? {
@@ -45,21 +46,40 @@ pub struct ShareKey<A = u64> {
     pub terms: SmallVec<[Term<A>; 3]>,
 }
 
-impl<A> ShareKey<A> {
-    /// The order of the first terms, if it is beyond doubt.
+/// A numerator and a denominator, compared exactly.
+#[derive(Clone, Copy, Eq)]
+pub struct Fraction(pub u128, pub u128);
+
+impl Fraction {
+    pub const ZERO: Self = Self(0, 1);
+}
+
+impl Ord for Fraction {
     #[inline]
-    pub fn compare_roughly(&self, other: &Self) -> Option<Ordering> {
-        let gap = self.estimate - other.estimate;
-        (gap.abs() > self.estimate * 1e-12).then_some(if gap < 0.0 {
-            Ordering::Less
-        } else {
-            Ordering::Greater
-        })
+    fn cmp(&self, other: &Self) -> Ordering {
+        match self.1 == other.1 {
+            true => self.0.cmp(&other.0),
+            false => product(self.0, other.1).cmp(&product(other.0, self.1)),
+        }
+    }
+}
+
+impl PartialOrd for Fraction {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Fraction {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
     }
 }
 
 pub struct Calculator {
-    pub kind: Kind,
+    pub kind: CalculatorKind,
     /// By resource, what an amount is divided by. 0: it takes no part.
     divisors: Vec<u64>,
     /// Dominant with no capacity to divide by, which goes resource by resource (YARN-3733).
@@ -68,11 +88,11 @@ pub struct Calculator {
 
 impl Calculator {
     /// `shared` says, by resource, whether it takes part in shares.
-    pub fn new(kind: Kind, capacity: &Resources, shared: &[bool]) -> Self {
+    pub fn new(kind: CalculatorKind, capacity: &Resources, shared: &[bool]) -> Self {
         let divisor = |(id, &shared): (ResourceId, &bool)| match kind {
             // Dividing all by one number changes no order, and makes explanations shares.
-            Kind::Default if id == MEMORY => capacity.get(id).max(1),
-            Kind::Dominant if shared => capacity.get(id),
+            CalculatorKind::Default if id == MEMORY => capacity.get(id).max(1),
+            CalculatorKind::Dominant if shared => capacity.get(id),
             _ => 0,
         };
         let mut divisors: Vec<u64> = (0..).zip(shared).map(divisor).collect();
@@ -97,12 +117,12 @@ impl Calculator {
     /// Whether this resource must fit. As in YARN, Default never checks cpu.
     #[inline]
     pub fn checks(&self, id: ResourceId) -> bool {
-        id != CPU || self.kind == Kind::Dominant
+        id != CPU || self.kind == CalculatorKind::Dominant
     }
 
     /// Whether a guarantee of this resource counts.
     pub fn honours_guarantee(&self, id: ResourceId) -> bool {
-        id == MEMORY || self.kind == Kind::Dominant
+        id == MEMORY || self.kind == CalculatorKind::Dominant
     }
 
     /// `amounts` come in the order of their ids.
@@ -151,9 +171,9 @@ impl Calculator {
     /// 2. The terms.
     #[inline]
     pub fn compare<A: Amount>(&self, a: &ShareKey<A>, b: &ShareKey<A>) -> Ordering {
-        (a.weight == 0).cmp(&(b.weight == 0)).then_with(|| {
-            a.compare_roughly(b)
-                .unwrap_or_else(|| self.compare_lists((&a.terms, a.weight), (&b.terms, b.weight)))
+        (a.weight == 0).cmp(&(b.weight == 0)).then_with(|| match a.estimate - b.estimate {
+            gap if gap.abs() > a.estimate * 1e-12 => gap.total_cmp(&0.0),
+            _ => self.compare_lists((&a.terms, a.weight), (&b.terms, b.weight)),
         })
     }
 
@@ -177,7 +197,7 @@ impl Calculator {
         ((b_id, b), b_weight): (Term<A>, u32),
     ) -> Ordering {
         let cross = |a_denominator, b_denominator| {
-            wide_product(a.into(), b_denominator).cmp(&wide_product(b.into(), a_denominator))
+            product(a.into(), b_denominator).cmp(&product(b.into(), a_denominator))
         };
         if self.empty_cluster && a_id != b_id {
             // The side with the later resource holds none of the earlier one.
@@ -198,9 +218,8 @@ pub fn to_float(number: u128) -> f64 {
     (number >> 64) as u64 as f64 * TWO_TO_THE_64 + number as u64 as f64
 }
 
-/// The high and the low half of a 256-bit product.
 #[inline]
-pub fn wide_product(a: u128, b: u128) -> (u128, u128) {
+pub fn product(a: u128, b: u128) -> U256 {
     let (low, high) = a.carrying_mul(b, 0);
-    (high, low)
+    U256::from_words(high, low)
 }

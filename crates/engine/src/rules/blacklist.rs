@@ -5,11 +5,12 @@ use std::cmp::Reverse;
 
 use schedpolicy_api as api;
 
-use super::nodes::sorted_set;
-use super::time::{self, Nanos, SECOND};
-use super::{NodeId, Nodes, PlaceId, check_closable, check_not_empty, check_percent};
+use crate::call::Call;
 use crate::error::{Error, Path, Result};
-use crate::meter::Meter;
+use crate::snapshot::time::{self, Nanos, SECOND};
+use crate::snapshot::{
+    LocationId, NodeId, Nodes, check_closable, check_not_empty, check_percent, sorted_set,
+};
 
 const DEFAULT_MAX_FAILURES: u32 = 3;
 const DEFAULT_WINDOW: Nanos = 3600 * SECOND;
@@ -73,7 +74,7 @@ struct Entry<'a> {
 pub struct Blacklist<'a> {
     entries: Vec<Entry<'a>>,
     /// The nodes and racks on the list.
-    pub listed: Vec<PlaceId>,
+    pub listed: Vec<LocationId>,
     /// The nodes sent that failures close.
     pub failing: Vec<NodeId>,
     failing_names: Vec<&'a str>,
@@ -90,9 +91,9 @@ impl<'a> Blacklist<'a> {
     ) -> Result<Self> {
         let mut blacklist = Self { entries: apply_updates(message)?, ..Self::default() };
         for entry in blacklist.entries.iter_mut().filter(|entry| entry.change != Change::Removed) {
-            let place = nodes.place(entry.name);
-            entry.unmatched = place.is_none() && !nodes.partial;
-            blacklist.listed.extend(place);
+            let location = nodes.location(entry.name);
+            entry.unmatched = location.is_none() && !nodes.partial;
+            blacklist.listed.extend(location);
         }
         blacklist.listed.sort_unstable();
         blacklist.usable_nodes = nodes.open_count - blacklist.open_nodes_listed(nodes);
@@ -103,13 +104,13 @@ impl<'a> Blacklist<'a> {
     }
 
     fn open_nodes_listed(&self, nodes: &Nodes) -> u32 {
-        let closed_by = |&place: &PlaceId| {
-            let place = &nodes.places[place as usize];
-            let on_its_own = place.node.map(|id| &nodes.all[id]).is_some_and(|node| {
+        let closed_by = |&location: &LocationId| {
+            let location = &nodes.locations[location as usize];
+            let on_its_own = location.node.map(|id| &nodes.all[id]).is_some_and(|node| {
                 node.is_open()
                     && node.rack.is_none_or(|rack| self.listed.binary_search(&rack).is_err())
             });
-            place.open_members + u32::from(on_its_own)
+            location.open_members + u32::from(on_its_own)
         };
         self.listed.iter().map(closed_by).sum()
     }
@@ -157,7 +158,7 @@ impl<'a> Blacklist<'a> {
         nodes.partial && !listed && nodes.excluded.binary_search(&name).is_err()
     }
 
-    pub fn report(&self, application: &str, meter: &Meter) -> Result<api::ResolvedBlacklist> {
+    pub fn report(&self, application: &str, call: &Call) -> Result<api::ResolvedBlacklist> {
         let select = |wanted: fn(&Entry) -> bool| {
             self.entries.iter().filter(move |e| wanted(e)).map(|e| e.name)
         };
@@ -168,7 +169,7 @@ impl<'a> Blacklist<'a> {
             select(|entry| entry.unmatched),
         ];
         let failing = self.failing_names.iter().copied();
-        meter.answer(
+        call.reserve_strings(
             lists.clone().into_iter().flatten().chain(failing.clone()).chain([application]),
         )?;
         let [names, additions, removals, unmatched] =

@@ -1,5 +1,6 @@
-//! What one call may still spend.
+//! What one call may still spend: memory, bytes of answer, and steps of search.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::error::{Error, Result};
@@ -38,31 +39,31 @@ pub(crate) const RESERVATION_STEP: usize = 128 << 10;
 /// Less work than this is done before another thread has woken.
 const FEWEST_ITEMS_TO_SHARE: usize = 2000;
 
-/// A string's tag and length on the wire, with its part of the enclosing message's.
-const WIRE_BYTES_PER_STRING: usize = 6;
+/// A string's tag and length on the wire, with its part of the enclosing message's other fields.
+const WIRE_BYTES_PER_STRING: usize = 10;
 /// A `String`, the allocator's rounding, and its part of the enclosing struct.
 const HEAP_BYTES_PER_STRING: usize = 48;
 
-pub(crate) struct Meter<'a> {
+pub(crate) struct Call<'a> {
     pub limits: &'a Limits,
     supervisor: &'a dyn Supervisor,
     answer_bytes: AtomicUsize,
     memory_bytes: AtomicUsize,
 }
 
-impl<'a> Meter<'a> {
+impl<'a> Call<'a> {
     pub fn new(limits: &'a Limits, supervisor: &'a dyn Supervisor) -> Self {
         Self { limits, supervisor, answer_bytes: 0.into(), memory_bytes: 0.into() }
     }
 
-    pub fn keep_going(&self) -> Result<()> {
+    pub fn check_cancelled(&self) -> Result<()> {
         if self.supervisor.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
     }
 
-    /// [`Self::keep_going`] for the `index`th turn of a tight loop.
+    /// [`Self::check_cancelled`] for the `index`th turn of a tight loop.
     #[inline]
     pub fn tick(&self, index: usize) -> Result<()> {
-        if index.is_multiple_of(256) { self.keep_going() } else { Ok(()) }
+        if index.is_multiple_of(256) { self.check_cancelled() } else { Ok(()) }
     }
 
     /// Runs two parts of a call, which look at about `items` nodes or candidates each.
@@ -91,7 +92,7 @@ impl<'a> Meter<'a> {
     }
 
     /// Accounts for strings that are about to be copied into the answer.
-    pub fn answer<'s>(&self, strings: impl IntoIterator<Item = &'s str>) -> Result<()> {
+    pub fn reserve_strings<'s>(&self, strings: impl IntoIterator<Item = &'s str>) -> Result<()> {
         let (count, text) = strings.into_iter().fold((0, 0), |(n, sum), s| (n + 1, sum + s.len()));
         self.reserve_answer(
             text + count * WIRE_BYTES_PER_STRING,
@@ -103,7 +104,39 @@ impl<'a> Meter<'a> {
     pub fn reserve_answer(&self, wire_bytes: usize, heap_bytes: usize) -> Result<()> {
         let total = self.answer_bytes.fetch_add(wire_bytes, Relaxed) + wire_bytes;
         self.limits.check(Limit::ResponseBytes, total, "response")?;
-        self.keep_going()?;
+        self.check_cancelled()?;
         self.reserve(wire_bytes + heap_bytes)
+    }
+}
+
+/// Stops a hostile search. It counts steps, not time, so a request is refused always or never.
+pub(crate) struct SearchBudget<'a> {
+    pub call: &'a Call<'a>,
+    spent: Cell<usize>,
+    is_limited: bool,
+}
+
+impl<'a> SearchBudget<'a> {
+    pub fn new(call: &'a Call<'a>) -> Self {
+        Self { call, spent: Cell::new(0), is_limited: true }
+    }
+
+    /// For work that has a bound of its own.
+    pub fn unlimited(call: &'a Call<'a>) -> Self {
+        Self { is_limited: false, ..Self::new(call) }
+    }
+
+    /// Fails once the budget is spent, and now and then looks whether the call is cancelled.
+    #[inline]
+    pub fn spend(&self, steps: usize) -> Result<()> {
+        let before = self.spent.replace(self.spent.get() + steps);
+        if self.is_limited {
+            self.call.limits.check(Limit::SearchSteps, before + steps, "")?;
+        }
+        if (before ^ (before + steps)) >> 12 == 0 { Ok(()) } else { self.call.check_cancelled() }
+    }
+
+    pub fn renew(&self) {
+        self.spent.set(0);
     }
 }

@@ -1,0 +1,118 @@
+//! What each leaf would take: all that it holds and all that it asks for.
+
+use foldhash::{HashMap, HashMapExt};
+use smallvec::SmallVec;
+
+use crate::Limit;
+use crate::call::Call;
+use crate::error::Result;
+use crate::resources::{MEMORY, ResourceId, Resources};
+use crate::rules::Rules;
+use crate::snapshot::{QueueId, sorted_set};
+
+/// A demand with its entries in the maps here and in the division's heaps.
+const BYTES_PER_DEMAND: usize = 640;
+
+/// A leaf's demand for one set of resources. It is served in proportion, and stops when any of them
+/// runs out.
+pub struct Demand {
+    pub leaf: QueueId,
+    pub total: Resources,
+    /// The resource of which it is the largest share of the cluster. Progress is counted in its units.
+    pub dominant: ResourceId,
+    /// That share.
+    pub size: f64,
+    /// How many containers and holdings it is the sum of.
+    pub pieces: u64,
+    pub progress: u64,
+    held: Resources,
+    /// What it stands for in the queue order: an infinitely small container.
+    pub one_of_each: Resources,
+}
+
+impl Demand {
+    fn whole(&self) -> u64 {
+        self.total.get(self.dominant)
+    }
+
+    pub fn is_met(&self) -> bool {
+        self.progress == self.whole()
+    }
+
+    /// The furthest progress that takes at most `room` more of a resource.
+    pub fn progress_within(&self, id: ResourceId, room: u64) -> u64 {
+        match (self.held.get(id).saturating_add(room), self.total.get(id)) {
+            (most, total) if most >= total => u64::MAX,
+            (most, total) => {
+                (u128::from(most) * u128::from(self.whole()) / u128::from(total)) as u64
+            }
+        }
+    }
+
+    /// After about `fraction` more of the whole. It goes in steps of a round number that is small
+    /// beside the fraction `fair`, so that round shares come out round.
+    pub fn progress_after(&self, fraction: f64, fair: f64) -> u64 {
+        let units = |fraction: f64| (fraction * self.whole() as f64).round() as u64;
+        let base: u64 = if self.dominant == MEMORY { 2 } else { 10 };
+        let step = base.pow(units(fair.min(1.0) / 1024.0).max(1).ilog(base));
+        (self.progress.saturating_add(units(fraction).max(step)) / step * step).min(self.whole())
+    }
+
+    /// Returns what that adds. Rounding up keeps any part of it from being had for nothing.
+    pub fn advance_to(&mut self, progress: u64) -> Resources {
+        let part = |total| (u128::from(total) * u128::from(progress)).div_ceil(self.whole().into());
+        let held: Resources =
+            self.total.iter().map(|(id, total)| (id, part(total) as u64)).collect();
+        self.progress = progress;
+        held.minus(&std::mem::replace(&mut self.held, held.clone()))
+    }
+}
+
+/// Sorted by leaf and resources, so that nothing depends on the order of the request.
+pub fn gather(rules: &Rules, call: &Call) -> Result<Vec<Demand>> {
+    let (snapshot, capacity) = (rules.snapshot, &rules.snapshot.nodes.capacity);
+    let mut totals = HashMap::<(QueueId, SmallVec<[ResourceId; 4]>), (Resources, u64)>::new();
+    // What is held of a resource that the cluster has lost must not stop the rest of the holding.
+    let mut add = |leaf, resources: &Resources, count: u32, is_held: bool| {
+        let counts = |id| rules.calculator.checks(id) && (!is_held || capacity.get(id) > 0);
+        let amounts = resources.iter().filter(|&(id, _)| counts(id));
+        let known = totals.len();
+        let (total, pieces) =
+            totals.entry((leaf, amounts.clone().map(|(id, _)| id).collect())).or_default();
+        *pieces += u64::from(count);
+        total.combine(amounts, |sum, amount| {
+            sum.saturating_add(amount.saturating_mul(count.into()))
+        });
+        if totals.len() > known { call.reserve(BYTES_PER_DEMAND) } else { Ok(()) }
+    };
+    for (id, queue) in snapshot.queues.iter().enumerate().filter(|(_, queue)| queue.is_leaf()) {
+        add(id, &queue.other_allocated, 1, true)?;
+    }
+    for application in &snapshot.applications {
+        add(application.queue, &application.allocated, 1, true)?;
+    }
+    for candidate in snapshot.candidates.iter().filter(|candidate| !candidate.is_unmodelled) {
+        add(snapshot.leaf_of(candidate), &candidate.resources, candidate.count, false)?;
+    }
+    let mixes = sorted_set(totals.keys().map(|(_, mix)| mix));
+    call.limits.check(Limit::ResourceMixes, mixes.len(), "")?;
+
+    let mut totals: Vec<_> = totals.into_iter().collect();
+    totals.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    let demand = |((leaf, _), (total, pieces)): ((QueueId, _), (Resources, u64))| {
+        let shares = total.iter().map(|(id, amount)| (id, amount as f64 / capacity.get(id) as f64));
+        let (dominant, size) = shares.max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let (held, one_of_each) = (Resources::default(), total.ids().map(|id| (id, 1)).collect());
+        size.is_finite().then_some(Demand {
+            leaf,
+            total,
+            dominant,
+            size,
+            pieces,
+            progress: 0,
+            held,
+            one_of_each,
+        })
+    };
+    Ok(totals.into_iter().filter_map(demand).collect())
+}

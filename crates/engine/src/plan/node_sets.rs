@@ -1,0 +1,208 @@
+//! Nodes by label, taints and rack, so that a candidate's constraints can be applied to the whole
+//! cluster at once. `Rules::check` alone decides a grant; the model tests hold the two to one result.
+
+use fixedbitset::FixedBitSet;
+use foldhash::{HashMap, HashMapExt};
+use schedpolicy_api::{self as api, Reason, label_requirement::Operator};
+
+use crate::call::SearchBudget;
+use crate::error::Result;
+use crate::rules::Rules;
+use crate::rules::eligibility::{Refusal, check_taints};
+use crate::snapshot::{CandidateId, Locality, LocationId, NodeId, Preference, Snapshot};
+
+/// A label's entry in a growing hash table, with its list.
+const BYTES_PER_LABEL: usize = 240;
+
+/// Whichever of the two is the smaller.
+#[derive(PartialEq, Eq, Hash, Clone)]
+pub enum NodeSet {
+    Few(Vec<NodeId>),
+    Many(FixedBitSet),
+}
+
+impl NodeSet {
+    /// `nodes` are sorted, and the cluster has `count`.
+    pub fn new(nodes: Vec<NodeId>, count: usize) -> Self {
+        if nodes.len() * 64 <= count { Self::Few(nodes) } else { Self::Many(bits(nodes, count)) }
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = NodeId> {
+        let (few, many) = match self {
+            Self::Few(nodes) => (nodes.as_slice(), None),
+            Self::Many(nodes) => ([].as_slice(), Some(nodes)),
+        };
+        few.iter().copied().chain(many.into_iter().flat_map(FixedBitSet::ones))
+    }
+
+    #[inline]
+    pub fn contains(&self, node: NodeId) -> bool {
+        match self {
+            Self::Few(nodes) => nodes.binary_search(&node).is_ok(),
+            Self::Many(nodes) => nodes.contains(node),
+        }
+    }
+
+    fn add_to(&self, set: &mut FixedBitSet) {
+        match self {
+            Self::Few(nodes) => set.extend(nodes.iter().copied()),
+            Self::Many(nodes) => set.union_with(nodes),
+        }
+    }
+}
+
+pub fn bits(nodes: impl IntoIterator<Item = NodeId>, count: usize) -> FixedBitSet {
+    let mut set = FixedBitSet::with_capacity(count);
+    set.extend(nodes);
+    set
+}
+
+/// The nodes that have passed the checks so far, and how many failed each.
+#[derive(Clone)]
+pub struct Sieve<'a> {
+    pub nodes: FixedBitSet,
+    pub left: usize,
+    pub refused: Vec<(Refusal<'a>, u32)>,
+}
+
+impl<'a> Sieve<'a> {
+    /// `check` removes the nodes that fail.
+    pub fn apply(
+        &mut self,
+        reason: Reason,
+        subject: &'a str,
+        check: impl FnOnce(&mut FixedBitSet),
+    ) {
+        if self.left > 0 {
+            check(&mut self.nodes);
+            let removed = self.left - self.nodes.count_ones(..);
+            self.left -= removed;
+            self.refused
+                .extend((removed > 0).then_some((Refusal { reason, subject }, removed as u32)));
+        }
+    }
+}
+
+pub struct NodeSets<'a> {
+    count: usize,
+    /// After the checks that are the same for every candidate.
+    pub open: Sieve<'a>,
+    /// By key and value, for the keys that candidates require. No value stands for any.
+    labels: HashMap<(&'a str, Option<&'a str>), NodeSet>,
+    taints: Vec<(&'a [api::Taint], NodeSet)>,
+    /// By location: the open nodes in the rack of that name.
+    pub racks: Vec<Vec<NodeId>>,
+}
+
+impl<'a> NodeSets<'a> {
+    pub fn new(snapshot: &Snapshot<'a>, keys: &[&'a str], budget: &SearchBudget) -> Result<Self> {
+        let (nodes, count) = (&snapshot.nodes.all, snapshot.nodes.all.len());
+        let (mut labels, mut taints) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        let mut racks = vec![Vec::new(); snapshot.nodes.locations.len()];
+        for (id, node) in nodes.iter().enumerate().filter(|(_, node)| node.is_open()) {
+            let (own, known) = (&node.message.labels, labels.len());
+            let mut add = |(key, value): (&'a String, &'a String)| {
+                for value in [None, Some(value.as_str())] {
+                    labels.entry((key.as_str(), value)).or_default().push(id);
+                }
+            };
+            match keys.len() < own.len() {
+                true => keys.iter().filter_map(|&key| own.get_key_value(key)).for_each(&mut add),
+                false => own
+                    .iter()
+                    .filter(|(key, _)| keys.binary_search(&key.as_str()).is_ok())
+                    .for_each(&mut add),
+            }
+            budget.call.reserve((labels.len() - known) * BYTES_PER_LABEL)?;
+            if node.is_tainted {
+                taints.entry(node.message.taints.as_slice()).or_default().push(id);
+            }
+            node.rack.into_iter().for_each(|rack| racks[rack as usize].push(id));
+        }
+        let mut open = Sieve { nodes: bits(0..count, count), left: count, refused: Vec::new() };
+        let those = |test: &dyn Fn(NodeId) -> bool| bits((0..count).filter(|&id| test(id)), count);
+        open.apply(Reason::NodeUnavailable, "", |set| *set &= those(&|id| nodes[id].schedulable));
+        open.apply(Reason::NodeExcluded, "", |set| *set &= those(&|id| nodes[id].is_open()));
+        let labels =
+            labels.into_iter().map(|(label, ids)| (label, NodeSet::new(ids, count))).collect();
+        let taints =
+            taints.into_iter().map(|(taints, ids)| (taints, NodeSet::new(ids, count))).collect();
+        Ok(Self { count, open, labels, taints, racks })
+    }
+
+    pub fn has_taints(&self) -> bool {
+        !self.taints.is_empty()
+    }
+
+    pub fn in_racks(&self, racks: &[LocationId]) -> impl Iterator<Item = NodeId> {
+        racks.iter().flat_map(|&rack| &self.racks[rack as usize]).copied()
+    }
+
+    /// Where a candidate that still waits for locality would go at once. A node may come twice.
+    pub fn accepted_now(&self, preference: &Preference) -> impl Iterator<Item = NodeId> {
+        let racks =
+            if preference.worst_accepted >= Locality::Rack { &preference.racks[..] } else { &[] };
+        preference.nodes.iter().copied().chain(self.in_racks(racks))
+    }
+
+    /// Where strict locality lets a candidate go. A node may come twice.
+    pub fn named(&self, preference: &Preference) -> impl Iterator<Item = NodeId> {
+        preference.nodes.iter().copied().chain(self.in_racks(&preference.named_racks))
+    }
+
+    /// Applies the checks up to taints, which are the same for all candidates of one shape.
+    pub fn sift(
+        &self,
+        rules: &Rules<'a>,
+        id: CandidateId,
+        budget: &SearchBudget,
+    ) -> Result<Sieve<'a>> {
+        let (snapshot, mut sieve) = (rules.snapshot, self.open.clone());
+        if let Some(blacklist) = &snapshot.application_of(rules.candidate(id)).blacklist {
+            budget.spend(blacklist.listed.len() + self.count / 16)?;
+            let named = blacklist
+                .listed
+                .iter()
+                .filter_map(|&at| snapshot.nodes.locations[at as usize].node);
+            let listed = named.chain(self.in_racks(&blacklist.listed));
+            sieve.apply(Reason::Blacklisted, "", |set| listed.for_each(|node| set.remove(node)));
+            let failing = blacklist.failing.iter().filter(|_| !rules.ignores_failures(id));
+            sieve.apply(Reason::NodeFailing, "", |set| failing.for_each(|&node| set.remove(node)));
+        }
+        self.sift_by_labels_and_taints(rules.candidate(id).message, sieve, budget)
+    }
+
+    pub fn sift_by_labels_and_taints(
+        &self,
+        candidate: &'a api::Candidate,
+        mut sieve: Sieve<'a>,
+        budget: &SearchBudget,
+    ) -> Result<Sieve<'a>> {
+        let (mut matching, steps_per_set) =
+            (FixedBitSet::with_capacity(self.count), 4 + self.count / 128);
+        for requirement in &candidate.node_requirements {
+            budget.spend((1 + requirement.values.len()) * steps_per_set)?;
+            let (key, operator) = (requirement.key.as_str(), requirement.operator());
+            let any = matches!(operator, Operator::Exists | Operator::DoesNotExist).then_some(None);
+            let values = requirement.values.iter().map(|value| Some(value.as_str())).chain(any);
+            matching.clear();
+            values
+                .filter_map(|value| self.labels.get(&(key, value)))
+                .for_each(|set| set.add_to(&mut matching));
+            sieve.apply(Reason::LabelMismatch, key, |set| match operator.holds(None, &[]) {
+                true => set.difference_with(&matching),
+                false => set.intersect_with(&matching),
+            });
+        }
+        for (taints, nodes) in &self.taints {
+            budget.spend(steps_per_set + taints.len() * candidate.tolerations.len())?;
+            if let Err(Refusal { reason, subject }) = check_taints(taints, &candidate.tolerations) {
+                matching.clear();
+                nodes.add_to(&mut matching);
+                sieve.apply(reason, subject, |set| set.difference_with(&matching));
+            }
+        }
+        Ok(sieve)
+    }
+}

@@ -1,0 +1,313 @@
+//! Finds nodes for containers, and owns the ledger that their grants change.
+
+use std::collections::VecDeque;
+
+use fixedbitset::FixedBitSet;
+use foldhash::HashMap;
+use schedpolicy_api::{Placement, Reason};
+
+use super::node_search::NodeSearch;
+use super::shapes::Shapes;
+use crate::call::SearchBudget;
+use crate::error::Result;
+use crate::ledger::{Account, Grant, Grants, Ledger};
+use crate::rules::Rules;
+use crate::rules::locality_waiters::LocalityWaiters;
+use crate::snapshot::{Candidate, CandidateId, Locality, NodeId, Target};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    /// The node to grant.
+    Best,
+    /// Proof that there is a node: the one given, or else the least preferred, which lasts longest.
+    Any(Option<NodeId>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum LocalityDelay {
+    Obey,
+    /// As if nobody waited for locality, and so nobody were held back either.
+    Ignore,
+}
+
+impl LocalityDelay {
+    #[inline]
+    pub fn accepts(self, refusal: Option<Reason>) -> bool {
+        refusal.is_none() || (self, refusal) == (Self::Ignore, Some(Reason::WaitingForLocality))
+    }
+}
+
+/// A candidate that waits for locality and so holds another back, on one node or on many.
+pub struct Blocker {
+    pub waiter: CandidateId,
+    pub node: Option<NodeId>,
+}
+
+pub struct Placer<'a> {
+    pub rules: &'a Rules<'a>,
+    pub shapes: &'a Shapes<'a>,
+    pub budget: &'a SearchBudget<'a>,
+    pub ledger: Ledger<'a>,
+    /// By candidate: containers not yet granted.
+    pub remaining: Vec<u32>,
+    /// Those before `committed` are final.
+    grants: Vec<Grant>,
+    committed: usize,
+    nodes: NodeSearch<'a>,
+    waiters: LocalityWaiters<'a>,
+    /// By shape: no node has room for it.
+    is_out_of_room: Vec<bool>,
+    /// The last few candidates found so. Nothing larger than one of them needs a search.
+    last_out_of_room: VecDeque<CandidateId>,
+    /// By shape: the nodes that had room for it after so many grants.
+    with_room: HashMap<usize, (FixedBitSet, usize)>,
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(
+        rules: &'a Rules<'a>,
+        shapes: &'a Shapes<'a>,
+        placement: Placement,
+        ledger: Ledger<'a>,
+        budget: &'a SearchBudget<'a>,
+    ) -> Self {
+        Self {
+            rules,
+            shapes,
+            budget,
+            ledger,
+            remaining: rules.snapshot.candidates.iter().map(|candidate| candidate.count).collect(),
+            grants: Vec::new(),
+            committed: 0,
+            nodes: NodeSearch::new(rules, shapes, placement, budget),
+            waiters: LocalityWaiters::default(),
+            is_out_of_room: vec![false; shapes.count],
+            last_out_of_room: VecDeque::new(),
+            with_room: HashMap::default(),
+        }
+    }
+
+    pub fn with_locality_waiters(self) -> Result<Self> {
+        let Self { rules, shapes, .. } = self;
+        let may_wait = |&id: &CandidateId| {
+            !rules.candidate(id).is_unmodelled && rules.candidate(id).target != Target::NotSent
+        };
+        let candidates = (0..self.remaining.len()).filter(may_wait);
+        let waiters =
+            LocalityWaiters::new(rules, candidates, |id| shapes.of(id), self.budget.call)?;
+        Ok(Self { waiters, ..self })
+    }
+
+    pub fn grants(&self) -> &[Grant] {
+        &self.grants
+    }
+
+    /// Charges a container, until it is undone or committed.
+    #[inline]
+    pub fn apply(&mut self, grant: Grant) {
+        self.ledger.apply(self.rules.candidate(grant.candidate), Some(grant.node));
+        self.grants.push(grant);
+    }
+
+    /// Takes back the last container applied.
+    pub fn undo(&mut self) {
+        if let Some(Grant { candidate, node }) = self.grants.pop() {
+            self.ledger.undo(self.rules.candidate(candidate), Some(node));
+            self.nodes.forget(node, self.grants.len());
+        }
+    }
+
+    /// Takes back, and returns, all that is not committed.
+    pub fn roll_back(&mut self) -> Grants {
+        let undone = Grants::from_slice(&self.grants[self.committed..]);
+        undone.iter().for_each(|_| self.undo());
+        undone
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        for &Grant { candidate, .. } in &self.grants[self.committed..] {
+            self.remaining[candidate] -= 1;
+            if self.remaining[candidate] == 0 {
+                self.waiters.remove(self.rules, candidate);
+            }
+        }
+        self.committed = self.grants.len();
+        self.budget.call.check_cancelled()
+    }
+
+    /// The localities at which a candidate could be granted, best first.
+    #[inline]
+    pub fn localities(&self, id: CandidateId) -> &'static [Locality] {
+        match self.rules.candidate(id) {
+            Candidate { target: Target::Unset | Target::NotSent, preference: Some(_), .. } => {
+                &[Locality::NamedNode, Locality::Rack, Locality::Elsewhere]
+            }
+            candidate => candidate.locality_as_proposed(&self.rules.snapshot.nodes),
+        }
+    }
+
+    /// A gang's members are granted at once, so they do not hold each other back.
+    #[inline]
+    pub fn holding_back(&self, id: CandidateId, node: NodeId) -> Result<Option<CandidateId>> {
+        let candidate = self.rules.candidate(id);
+        self.waiters.holding_back(candidate, node, |waiter| {
+            let refusal = self.shapes.refusal(&self.ledger, waiter, node)?;
+            Ok(refusal.filter(|_| !candidate.is_in_gang_with(self.rules.candidate(waiter))))
+        })
+    }
+
+    pub fn may_be_held_back(&self, id: CandidateId) -> bool {
+        self.waiters.has_any_ahead(self.rules.candidate(id))
+    }
+
+    /// Whether the limits of queues and users would let all these containers in.
+    pub fn is_within_limits(&mut self, containers: &[CandidateId]) -> bool {
+        let (rules, ledger) = (self.rules, &mut self.ledger);
+        let containers = containers.iter().map(|&id| rules.candidate(id));
+        let let_in = containers.clone().take_while(|candidate| {
+            rules.check_limits(ledger, candidate).map(|()| ledger.apply(candidate, None)).is_ok()
+        });
+        let count = let_in.count();
+        containers.clone().take(count).for_each(|candidate| ledger.undo(candidate, None));
+        count == containers.len()
+    }
+
+    /// Applies one container on its best node at this locality, if it has one.
+    pub fn place(&mut self, id: CandidateId, locality: Locality) -> Result<bool> {
+        let best = self.find(id, locality, Goal::Best, LocalityDelay::Obey, &mut Vec::new())?;
+        Ok(best.map(|node| self.apply(Grant { candidate: id, node })).is_some())
+    }
+
+    /// A node at exactly this locality for one container, when nothing is uncommitted. Those that
+    /// keep it off a node are added to `blockers`.
+    pub fn find(
+        &mut self,
+        id: CandidateId,
+        locality: Locality,
+        goal: Goal,
+        delay: LocalityDelay,
+        blockers: &mut Vec<Blocker>,
+    ) -> Result<Option<NodeId>> {
+        let (rules, candidate) = (self.rules, self.rules.candidate(id));
+        let obeys = delay == LocalityDelay::Obey;
+        if self.is_out_of_room[self.shapes.of(id)]
+            || (obeys && candidate.waits_at(locality))
+            || rules.check(&self.ledger, id, None).is_err()
+        {
+            return Ok(None);
+        }
+        let is_anywhere = candidate.target == Target::Unset
+            && matches!(locality, Locality::NoPreference | Locality::Elsewhere)
+            && !candidate.is_strict();
+        let may_be_held_back = obeys && self.may_be_held_back(id);
+        let among = (is_anywhere && may_be_held_back).then(|| self.not_held_back(id, blockers));
+        let among = among.transpose()?;
+        let mut has_seen_room = among.is_some();
+        self.nodes.catch_up(&self.ledger, &self.grants)?;
+        let mut accept = |node| {
+            let refusal = self.shapes.refusal(&self.ledger, id, node)?;
+            has_seen_room |= LocalityDelay::Ignore.accepts(refusal);
+            if !delay.accepts(refusal)
+                || candidate.locality(node, &rules.snapshot.nodes) != locality
+            {
+                return Ok(false);
+            }
+            let waiter = if may_be_held_back { self.holding_back(id, node)? } else { None };
+            blockers.extend(waiter.map(|waiter| Blocker { waiter, node: Some(node) }));
+            Ok(waiter.is_none())
+        };
+        if let (Goal::Any(Some(hint)), true) = (goal, is_anywhere)
+            && accept(hint)?
+        {
+            return Ok(Some(hint));
+        }
+        if goal != Goal::Best
+            && self.last_out_of_room.iter().any(|&other| self.shapes.needs_no_less(id, other))
+        {
+            return Ok(None);
+        }
+        let found =
+            self.nodes.find(id, locality, among.as_ref(), goal != Goal::Best, &mut accept)?;
+        if is_anywhere && !has_seen_room {
+            self.is_out_of_room[self.shapes.of(id)] = true;
+            self.last_out_of_room.truncate(15);
+            self.last_out_of_room.push_front(id);
+        }
+        Ok(found)
+    }
+
+    /// Offers `visit` the nodes that may take a container, best locality first, until it returns true.
+    /// With [`Goal::Any`] they come in no useful order, which spares indexing uncommitted grants.
+    pub fn visit(
+        &mut self,
+        id: CandidateId,
+        goal: Goal,
+        delay: LocalityDelay,
+        mut visit: impl FnMut(NodeId, &mut Ledger<'a>, &mut Vec<Grant>) -> Result<bool>,
+    ) -> Result<()> {
+        if self.is_out_of_room[self.shapes.of(id)]
+            || self.rules.check(&self.ledger, id, None).is_err()
+        {
+            return Ok(());
+        }
+        let indexed = if goal == Goal::Best { self.grants.len() } else { self.committed };
+        self.nodes.catch_up(&self.ledger, &self.grants[..indexed])?;
+        let waits = |at| delay == LocalityDelay::Obey && self.rules.candidate(id).waits_at(at);
+        for &locality in self.localities(id).iter().filter(|&&at| !waits(at)) {
+            let mut accept = |node| {
+                Ok(self.rules.candidate(id).locality(node, &self.rules.snapshot.nodes) == locality
+                    && visit(node, &mut self.ledger, &mut self.grants)?)
+            };
+            if self.nodes.find(id, locality, None, goal != Goal::Best, &mut accept)?.is_some() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// A few nodes among which are all that the candidate is not held back on. A waiter holds it back
+    /// wherever it has room but would rather not go, so most of a large cluster need not be looked at.
+    fn not_held_back(
+        &mut self,
+        id: CandidateId,
+        blockers: &mut Vec<Blocker>,
+    ) -> Result<FixedBitSet> {
+        let (rules, candidate) = (self.rules, self.rules.candidate(id));
+        let mut nodes = self.nodes_with_room(id)?.clone();
+        for waiter in self.waiters.firsts_ahead(candidate).collect::<Vec<_>>() {
+            let other = rules.candidate(waiter);
+            let is_waiting = rules.check(&self.ledger, waiter, None).is_ok()
+                && !candidate.is_in_gang_with(other);
+            let preference = other.preference.as_deref().filter(|preference| !preference.strict);
+            if let Some(preference) = preference.filter(|_| is_waiting && !nodes.is_clear()) {
+                let accepted = self.shapes.sets.accepted_now(preference);
+                let accepted: Vec<_> = accepted.filter(|&node| nodes.contains(node)).collect();
+                nodes.difference_with(self.nodes_with_room(waiter)?);
+                nodes.extend(accepted);
+                blockers.push(Blocker { waiter, node: None });
+            }
+        }
+        Ok(nodes)
+    }
+
+    /// The nodes that take a container of the candidate's shape, limits and locality aside.
+    fn nodes_with_room(&mut self, id: CandidateId) -> Result<&FixedBitSet> {
+        let (rules, shape) = (self.rules, self.shapes.of(id));
+        let asked = &rules.candidate(id).resources;
+        let lacks_room = |node| rules.lacking(&self.ledger, Account::Node(node), asked).is_some();
+        if !self.with_room.contains_key(&shape) {
+            let mut nodes = self.shapes.sets.sift(rules, id, self.budget)?.nodes;
+            self.budget.call.reserve(nodes.len() / 8 + 256)?;
+            self.budget.spend(nodes.len())?;
+            (0..nodes.len()).filter(|&node| lacks_room(node)).for_each(|node| nodes.remove(node));
+            self.with_room.insert(shape, (nodes, self.grants.len()));
+        }
+        let (nodes, seen) = self.with_room.entry(shape).or_default();
+        let news = &self.grants[std::mem::replace(seen, self.grants.len())..];
+        self.budget.spend(news.len() + nodes.len() / 256)?;
+        news.iter()
+            .filter(|grant| lacks_room(grant.node))
+            .for_each(|grant| nodes.remove(grant.node));
+        Ok(nodes)
+    }
+}

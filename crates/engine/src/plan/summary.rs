@@ -1,0 +1,64 @@
+//! Pending causes in words.
+
+use schedpolicy_api::{self as api, Reason};
+
+use crate::rules::eligibility::Refusal;
+
+/// "0 of 1,523 nodes: 1,213 lack cpu, 300 lack gpu, 10 blacklisted".
+pub fn with_nodes(counts: Vec<api::NodeCount>) -> (Vec<api::NodeCount>, String) {
+    let total: u32 = counts.iter().map(|nodes| nodes.count).sum();
+    let mut summary = String::with_capacity(24 + 24 * counts.len());
+    summary += "0 of ";
+    push_grouped(&mut summary, total as usize);
+    summary += if total == 1 { " node" } else { " nodes" };
+    for (index, nodes) in counts.iter().enumerate() {
+        summary += if index == 0 { ": " } else { ", " };
+        push_grouped(&mut summary, nodes.count as usize);
+        summary += match (nodes.reason(), nodes.count) {
+            (Reason::DoesNotFit, 1) => " lacks ",
+            (Reason::DoesNotFit, _) => " lack ",
+            (Reason::LabelMismatch, 1) => " fails the requirement on ",
+            (Reason::LabelMismatch, _) => " fail the requirement on ",
+            (Reason::UntoleratedTaint, _) => " tainted with ",
+            (Reason::NodeExcluded, _) => " excluded",
+            (Reason::Blacklisted, _) => " blacklisted",
+            (Reason::NodeFailing, _) => " failing",
+            (Reason::LocalityRequired, _) => " outside its strict locality",
+            (Reason::WaitingForLocality, _) => " passed over for locality",
+            (Reason::BehindPriority, _) => " kept for a request of smaller rank",
+            _ => " unavailable",
+        };
+        summary += &nodes.subject;
+    }
+    (counts, summary)
+}
+
+/// What a container is refused for, as the end of a sentence about it.
+pub fn of_refusal(Refusal { reason, subject }: Refusal) -> String {
+    match reason {
+        Reason::OverQueueMaximum => format!("would be over the maximum of queue {subject}"),
+        Reason::OverMasterLimit => format!("would be over the master limit of queue {subject}"),
+        Reason::OverUserLimit => format!("would be over its user's limit in queue {subject}"),
+        Reason::UnmodelledConstraint => format!("has a constraint that is not modelled: {subject}"),
+        Reason::DoesNotFit => format!("is waiting for room: too little {subject} is free"),
+        _ => format!("is refused by its node: {} {subject}", reason.as_str_name()),
+    }
+}
+
+/// "2 of 3 containers found a node; the next, of worker, is waiting for room, with 0 of 4 nodes: ...".
+pub fn of_gang([placed, size]: [usize; 2], next: &str, cause: &str) -> String {
+    let mut summary = String::new();
+    push_grouped(&mut summary, placed);
+    summary += " of ";
+    push_grouped(&mut summary, size);
+    summary + &format!(" containers found a node; the next, of {next}, {cause}")
+}
+
+/// 1523 as "1,523".
+fn push_grouped(text: &mut String, number: usize) {
+    let digits = number.checked_ilog10().unwrap_or(0) + 1;
+    for position in (0..digits).rev() {
+        text.push(char::from(b'0' + (number / 10_usize.pow(position) % 10) as u8));
+        text.extend((position > 0 && position % 3 == 0).then_some(','));
+    }
+}

@@ -1,0 +1,55 @@
+//! The rules of `docs/rules.md` that `Evaluate`, `Plan` and entitlements share.
+
+pub mod blacklist;
+pub mod calculator;
+pub mod eligibility;
+mod failures;
+pub mod guarantee;
+pub mod leaf_order;
+pub mod locality_waiters;
+pub mod order;
+pub mod queue_order;
+pub mod queue_shares;
+pub mod warnings;
+
+use crate::call::SearchBudget;
+use crate::error::Result;
+use crate::ledger::Ledger;
+use crate::snapshot::{ApplicationId, Candidate, CandidateId, Snapshot};
+use calculator::{Calculator, CalculatorKind, ShareKey};
+
+/// A snapshot under one calculator. Nothing here changes during a call.
+pub struct Rules<'a> {
+    pub snapshot: &'a Snapshot<'a>,
+    pub calculator: Calculator,
+    /// Sorted: the candidates to which failures close no node.
+    ignoring_failures: Vec<CandidateId>,
+}
+
+impl<'a> Rules<'a> {
+    pub fn new(
+        snapshot: &'a Snapshot<'a>,
+        kind: CalculatorKind,
+        budget: &SearchBudget,
+    ) -> Result<Self> {
+        let calculator = Calculator::new(kind, &snapshot.nodes.capacity, &snapshot.names.shared);
+        let mut rules = Self { snapshot, calculator, ignoring_failures: Vec::new() };
+        rules.ignoring_failures = failures::with_only_failing_nodes(&rules, budget)?;
+        Ok(rules)
+    }
+
+    #[inline]
+    pub fn candidate(&self, id: CandidateId) -> &'a Candidate<'a> {
+        &self.snapshot.candidates[id]
+    }
+
+    pub fn ignores_failures(&self, id: CandidateId) -> bool {
+        self.ignoring_failures.binary_search(&id).is_ok()
+    }
+
+    #[inline]
+    pub fn application_share(&self, ledger: &Ledger, id: ApplicationId) -> ShareKey {
+        let weight = self.snapshot.applications[id].weight;
+        self.calculator.key(ledger.held_by_application(id).iter(), weight)
+    }
+}

@@ -1,0 +1,136 @@
+//! The order of candidates, as one chain of comparisons. Each returns the rule that decided it, so
+//! that sorting and explaining cannot disagree.
+
+use std::cmp::Ordering;
+
+use schedpolicy_api::Rule;
+
+use super::Rules;
+use super::calculator::ShareKey;
+use super::guarantee::Ratio;
+use crate::snapshot::{ApplicationId, Candidate, CandidateId, Locality, QueueId};
+
+#[derive(Clone, Copy)]
+pub struct Decision {
+    pub order: Ordering,
+    pub rule: Rule,
+}
+
+impl Decision {
+    #[inline]
+    fn by(rule: Rule, order: Ordering) -> Self {
+        Self { order, rule }
+    }
+
+    #[inline]
+    fn then(self, rule: Rule, order: impl FnOnce() -> Ordering) -> Self {
+        self.or_else(|| Self::by(rule, order()))
+    }
+
+    #[inline]
+    fn or_else(self, next: impl FnOnce() -> Self) -> Self {
+        if self.order.is_eq() { next() } else { self }
+    }
+}
+
+/// A queue, as its first candidate represents it.
+pub struct QueueKey<'k> {
+    pub queue: QueueId,
+    /// Set if that candidate is within the queue's guarantee.
+    pub within: Option<Ratio>,
+    pub share: &'k ShareKey<u128>,
+}
+
+/// An application, as its first candidate represents it.
+pub struct ApplicationKey<'k> {
+    pub application: ApplicationId,
+    /// That candidate's.
+    pub priority: i32,
+    pub share: &'k ShareKey,
+}
+
+/// A candidate at one locality.
+pub struct CandidateKey {
+    pub candidate: CandidateId,
+    pub locality: Locality,
+    pub size: ShareKey,
+}
+
+impl Rules<'_> {
+    /// Two queues of one parent:
+    /// 1. within its guarantee;
+    /// 2. larger priority;
+    /// 3. if within, the lower ratio;
+    /// 4. smaller share;
+    /// 5. name.
+    #[inline]
+    pub fn compare_queues(&self, a: &QueueKey, b: &QueueKey) -> Decision {
+        let priority = |key: &QueueKey| self.snapshot.queues[key.queue].priority;
+        Decision::by(Rule::QueueGuarantee, b.within.is_some().cmp(&a.within.is_some()))
+            .then(Rule::QueuePriority, || priority(b).cmp(&priority(a)))
+            .then(Rule::QueueGuaranteeRatio, || {
+                a.within.zip(b.within).map_or(Ordering::Equal, |(a, b)| a.compare(&b))
+            })
+            .then(Rule::QueueShare, || self.calculator.compare(a.share, b.share))
+            .then(Rule::QueueName, || a.queue.cmp(&b.queue))
+    }
+
+    /// Two applications of one leaf:
+    /// 1. larger priority;
+    /// 2. smaller share, unless the queue is FIFO;
+    /// 3. submitted earlier;
+    /// 4. id.
+    #[inline]
+    pub fn compare_applications(&self, a: &ApplicationKey, b: &ApplicationKey) -> Decision {
+        let application = |key: &ApplicationKey| &self.snapshot.applications[key.application];
+        let by_share = || match self.snapshot.queues[application(a).queue].fifo {
+            true => Ordering::Equal,
+            false => self.calculator.compare(a.share, b.share),
+        };
+        by_priority(a.priority, b.priority)
+            .then(Rule::ApplicationShare, by_share)
+            .then(Rule::ApplicationSubmitted, || {
+                application(a).submitted.cmp(&application(b).submitted)
+            })
+            .then(Rule::ApplicationId, || application(a).id.cmp(application(b).id))
+    }
+
+    /// Two candidates of one application:
+    /// 1. larger priority;
+    /// 2. the master;
+    /// 3. smaller rank, then better locality; with `prefer_locality`, the other way round;
+    /// 4. submitted earlier;
+    /// 5. smaller size;
+    /// 6. id.
+    #[inline]
+    pub fn compare_candidates(&self, a_key: &CandidateKey, b_key: &CandidateKey) -> Decision {
+        let (a, b) = (self.candidate(a_key.candidate), self.candidate(b_key.candidate));
+        let rank = || Decision::by(Rule::PriorityRank, a.rank.cmp(&b.rank));
+        let locality = || Decision::by(Rule::Locality, a_key.locality.cmp(&b_key.locality));
+        let rank_and_locality = || match self.snapshot.application_of(a).prefer_locality {
+            true => locality().or_else(rank),
+            false => rank().or_else(locality),
+        };
+        by_priority(a.priority, b.priority)
+            .then(Rule::ApplicationMaster, || b.master.cmp(&a.master))
+            .or_else(rank_and_locality)
+            .then(Rule::Submitted, || a.submitted.cmp(&b.submitted))
+            .then(Rule::Size, || self.calculator.compare(&a_key.size, &b_key.size))
+            .then(Rule::Id, || a.id.cmp(b.id))
+    }
+
+    #[inline]
+    pub fn candidate_key(&self, candidate: CandidateId, locality: Locality) -> CandidateKey {
+        CandidateKey { candidate, locality, size: self.size_of(self.candidate(candidate)) }
+    }
+
+    #[inline]
+    pub fn size_of(&self, candidate: &Candidate) -> ShareKey {
+        self.calculator.key(candidate.resources.iter(), 1)
+    }
+}
+
+#[inline]
+fn by_priority(a: i32, b: i32) -> Decision {
+    Decision::by(Rule::Priority, b.cmp(&a))
+}

@@ -1,0 +1,113 @@
+//! Which leaf goes first. A leaf is represented by what its first candidate asks for, and a parent
+//! by its first child's.
+
+use super::Rules;
+use super::guarantee::Ratio;
+use super::order::{Decision, QueueKey};
+use super::queue_shares::QueueShares;
+use crate::call::SearchBudget;
+use crate::error::Result;
+use crate::ledger::Ledger;
+use crate::resources::Resources;
+use crate::snapshot::{Candidate, QueueId, ROOT};
+use crate::tournament::Tournament;
+
+pub struct QueueOrder<'a> {
+    rules: &'a Rules<'a>,
+    pub shares: QueueShares<'a>,
+    /// By leaf: what its first candidate asks for, if it has one.
+    pub asked: Vec<Option<Resources>>,
+    /// By queue: the first leaf below it.
+    first_leaves: Vec<Option<QueueId>>,
+    /// By queue: set if that leaf's candidate is within the queue's guarantee.
+    within: Vec<Option<Ratio>>,
+    /// By queue: its children that have a candidate.
+    children: Vec<Tournament>,
+}
+
+impl<'a> QueueOrder<'a> {
+    /// Changes to `shares`, `asked` or the ledger count once their leaves are updated.
+    pub fn new(rules: &'a Rules<'a>, budget: &'a SearchBudget<'a>) -> Result<Self> {
+        let queues = &rules.snapshot.queues;
+        Ok(Self {
+            rules,
+            shares: QueueShares::new(rules, budget)?,
+            asked: vec![None; queues.len()],
+            first_leaves: vec![None; queues.len()],
+            within: vec![None; queues.len()],
+            children: queues.iter().map(|queue| Tournament::new(queue.children.len())).collect(),
+        })
+    }
+
+    #[inline]
+    pub fn first_leaf(&self) -> Option<QueueId> {
+        self.first_below(ROOT)
+    }
+
+    pub fn has_candidate(&self, queue: QueueId) -> bool {
+        self.first_leaves[queue].is_some()
+    }
+
+    #[inline]
+    fn first_below(&self, queue: QueueId) -> Option<QueueId> {
+        match self.children[queue].winner() {
+            Some(child) => self.first_leaves[child],
+            None => self.asked[queue].is_some().then_some(queue),
+        }
+    }
+
+    /// Works out the shares of a leaf and its ancestors, and puts them in their places.
+    pub fn update(&mut self, leaf: QueueId, ledger: &Ledger) -> Result<()> {
+        self.rules.snapshot.path(leaf).try_for_each(|queue| self.update_one(queue, ledger))
+    }
+
+    pub fn update_all(&mut self, ledger: &Ledger) -> Result<()> {
+        (1..self.asked.len()).rev().try_for_each(|queue| self.update_one(queue, ledger))
+    }
+
+    /// Its children must be up to date.
+    pub fn update_one(&mut self, queue: QueueId, ledger: &Ledger) -> Result<()> {
+        self.shares.refresh(queue, ledger)?;
+        self.reorder(queue, ledger);
+        Ok(())
+    }
+
+    /// Puts one queue in its place among its siblings, at the share that it had.
+    #[inline]
+    pub fn reorder(&mut self, id: QueueId, ledger: &Ledger) {
+        let leaf = self.first_below(id);
+        let of_child = self.children[id].winner().and_then(|child| self.within[child]);
+        let asked = leaf.and_then(|leaf| self.asked[leaf].as_ref());
+        self.first_leaves[id] = leaf;
+        self.within[id] =
+            asked.and_then(|asked| self.rules.within_guarantee(ledger, id, asked, of_child));
+
+        let queues = &self.rules.snapshot.queues;
+        let (parent, slot) = (queues[id].parent, id - queues[queues[id].parent].children.start);
+        let key =
+            |queue| QueueKey { queue, within: self.within[queue], share: self.shares.of(queue) };
+        let compare = |a, b| self.rules.compare_queues(&key(a), &key(b)).order;
+        self.children[parent].set(slot, leaf.map(|_| id), compare);
+    }
+
+    /// Compares two candidates at the level where their queues part, and gives `b`'s key there.
+    pub fn compare_where_they_part(
+        &self,
+        ledger: &Ledger,
+        candidates: [&Candidate; 2],
+    ) -> Option<(Decision, QueueKey<'_>)> {
+        if self.rules.snapshot.leaf_of(candidates[0]) == self.rules.snapshot.leaf_of(candidates[1])
+        {
+            return None;
+        }
+        let [a, b] = candidates.map(|candidate| {
+            let leaf = self.rules.snapshot.leaf_of(candidate);
+            (self.rules.within_guarantees(ledger, leaf, &candidate.resources))
+                .map(|(queue, within)| QueueKey { queue, within, share: self.shares.of(queue) })
+                .collect::<Vec<_>>()
+        });
+        let (a, b) =
+            a.into_iter().rev().zip(b.into_iter().rev()).find(|(a, b)| a.queue != b.queue)?;
+        Some((self.rules.compare_queues(&a, &b), b))
+    }
+}
