@@ -1,14 +1,16 @@
 //! The benchmark behind `docs/performance.md`: us, Hadoop and the floor in one run, with the answers
 //! checked against each other.
 //!
-//!     cargo bench -- [--openb DIR] [--plot FILE] [rank] [limit] [evaluate] [small] [plan] [scale]
+//!     cargo bench -- [--openb DIR] [--plot FILE] [--released BINARY] [SECTION...]
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod floor;
 mod hadoop;
+mod hard_rounds;
 mod plot;
 mod rank;
+mod released;
 mod rounds;
 mod service;
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -27,7 +29,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 struct Flags {
     /// The sections to run; by default all
-    #[arg(value_parser = ["rank", "limit", "evaluate", "small", "plan", "scale"])]
+    #[arg(value_parser = ["rank", "limit", "evaluate", "small", "plan", "hard", "scale", "released"])]
     sections: Vec<String>,
     /// The folder with the openb trace's two CSV files, absolute or from the repository's root
     #[arg(long)]
@@ -35,6 +37,12 @@ struct Flags {
     /// Draw Rank's time against rows into this SVG file
     #[arg(long)]
     plot: Option<PathBuf>,
+    /// Another build of schedpolicy, to run side by side with this one
+    #[arg(long)]
+    released: Option<PathBuf>,
+    /// Only the rows of `plan`, `hard`, `scale` and `released` whose names hold this text
+    #[arg(long, default_value = "")]
+    rows: String,
     /// Be the floor's server, answering with the bytes of this file
     #[arg(long, hide = true)]
     floor: Option<PathBuf>,
@@ -50,13 +58,15 @@ fn main() {
     }
     std::env::set_current_dir(support::ROOT).unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let sections: [(&str, &dyn Fn()); 6] = [
+    let sections: [(&str, &dyn Fn()); 8] = [
         ("rank", &|| rank::against_hadoop(&runtime, flags.openb.as_deref(), flags.plot.as_deref())),
         ("limit", &rank::limit),
         ("evaluate", &|| service::evaluate(&runtime)),
         ("small", &|| service::small_calls(&runtime)),
-        ("plan", &rounds::plan),
-        ("scale", &rounds::scale),
+        ("plan", &|| rounds::plan(&flags.rows)),
+        ("hard", &|| hard_rounds::run(&flags.rows)),
+        ("scale", &|| rounds::scale(&flags.rows)),
+        ("released", &|| released::side_by_side(&runtime, &flags)),
     ];
     for (name, run) in sections {
         if flags.sections.is_empty() || flags.sections.iter().any(|section| section == name) {

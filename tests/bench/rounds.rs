@@ -3,27 +3,42 @@
 use schedpolicy_api::*;
 use schedpolicy_engine::Engine;
 
+use crate::workloads::Workload;
 use crate::{header, median, race, time, workloads};
 
-pub fn plan() {
+/// Each takes the scale: 1 is 100,000 containers on 5,000 nodes.
+pub const PLANS: [Workload<PlanRequest>; 7] = [
+    ("100 containers to a shape", |scale| plain(scale, 100, 1)),
+    ("All shapes differ", |scale| plain(scale, 1, 1)),
+    ("All shapes differ, spread", |scale| spread(plain(scale, 1, 1))),
+    ("All shapes differ, the cluster fills", |scale| plain(scale, 1, 3)),
+    ("All shapes differ, the cluster fills, spread", |scale| spread(plain(scale, 1, 3))),
+    ("10 to a shape, two ranks, each waiting for three named nodes", |scale| {
+        wait_for_locality(plain(scale, 10, 1))
+    }),
+    ("Gangs of 20, in two shapes", |scale| in_gangs(plain(scale, 10, 1))),
+];
+
+fn plain(scale: usize, count: usize, size: i64) -> PlanRequest {
+    workloads::plan(5000 * scale, 100_000 * scale, count, size)
+}
+
+fn spread(request: PlanRequest) -> PlanRequest {
+    PlanRequest { placement: Placement::Spread.into(), ..request }
+}
+
+fn in_gangs(mut request: PlanRequest) -> PlanRequest {
+    for (index, candidate) in request.candidates.iter_mut().enumerate() {
+        candidate.gang = format!("gang-{}", index / 2000);
+    }
+    request
+}
+
+pub fn plan(rows: &str) {
     header(&["100,000 containers on 5,000 nodes", "Granted", "ms", "Ten times both, ms", "Ratio"]);
     let engine = Engine::default();
-    type Variation = fn(&mut PlanRequest);
-    let (pack, spread): (Variation, Variation) =
-        (|_| {}, |request| request.set_placement(Placement::Spread));
-    for (name, count, size, vary) in [
-        ("100 containers to a shape", 100, 1, pack),
-        ("All shapes differ", 1, 1, pack),
-        ("All shapes differ, spread", 1, 1, spread),
-        ("All shapes differ, the cluster fills", 1, 3, pack),
-        ("All shapes differ, the cluster fills, spread", 1, 3, spread),
-        ("10 to a shape, two ranks, each waiting for three named nodes", 10, 1, wait_for_locality),
-    ] {
-        let [usual, tenfold] = [1, 10].map(|scale| {
-            let mut request = workloads::plan(5000 * scale, 100_000 * scale, count, size);
-            vary(&mut request);
-            request
-        });
+    for (name, make) in PLANS.into_iter().filter(|(name, _)| name.contains(rows)) {
+        let [usual, tenfold] = [1, 10].map(make);
         let granted = engine.plan(&usual).unwrap().grants.len();
         let [usual, tenfold] = race(
             3,
@@ -36,7 +51,7 @@ pub fn plan() {
     }
 }
 
-fn wait_for_locality(request: &mut PlanRequest) {
+fn wait_for_locality(mut request: PlanRequest) -> PlanRequest {
     let nodes = &request.cluster.as_ref().unwrap().nodes;
     request.policy = Some(Policy { node_locality_delay: 40, ..Default::default() });
     for (index, candidate) in request.candidates.iter_mut().enumerate() {
@@ -46,20 +61,20 @@ fn wait_for_locality(request: &mut PlanRequest) {
         (candidate.priority_rank, candidate.locality) =
             (index as i32 / 1000 % 2, Some(Locality { nodes, ..Default::default() }));
     }
+    request
 }
 
 /// Shapes of `Evaluate` that would show a cost of one size times another.
-pub fn scale() {
+pub const EVALUATIONS: [Workload<EvaluateRequest>; 3] = [
+    ("10,000 applications that each blacklist a rack of 10,000 nodes", one_rack),
+    ("50,000 candidates over 25 resource names", many_names),
+    ("1,000 leaf queues and applications, oversubscribed", many_queues),
+];
+
+pub fn scale(rows: &str) {
     header(&["Evaluate", "ms", "Ten times both, ms", "Ratio"]);
     let engine = Engine::default();
-    for (name, make) in [
-        (
-            "10,000 applications that each blacklist a rack of 10,000 nodes",
-            one_rack as fn(usize) -> _,
-        ),
-        ("50,000 candidates over 25 resource names", many_names),
-        ("1,000 leaf queues and applications, oversubscribed", many_queues),
-    ] {
+    for (name, make) in EVALUATIONS.into_iter().filter(|(name, _)| name.contains(rows)) {
         let [usual, tenfold] = [make(1), make(10)];
         let [usual, tenfold] = race(
             5,

@@ -6,9 +6,11 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use schedpolicy_api::*;
 
 const MIB: i64 = 1 << 20;
-const GIB: i64 = 1 << 30;
+pub const GIB: i64 = 1 << 30;
 
 pub type Shape = [i64; 3];
+/// A name, and the request at some scale.
+pub type Workload<Request> = (&'static str, fn(usize) -> Request);
 
 pub fn resources(shape: Shape) -> Option<Resources> {
     Some(["memory", "cpu", "gpu"].into_iter().zip(shape).collect())
@@ -70,7 +72,7 @@ pub fn openb_rows(folder: &Path, count: usize) -> RankRequest {
     )
 }
 
-fn node_name(index: usize) -> String {
+pub fn node_name(index: usize) -> String {
     format!("node-{index:06}")
 }
 

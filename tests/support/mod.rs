@@ -34,7 +34,10 @@ impl Server {
     }
 
     pub fn command() -> Command {
-        let mut command = schedpolicy();
+        Self::serving(schedpolicy())
+    }
+
+    pub fn serving(mut command: Command) -> Command {
         command.args(["serve", "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]);
         command
     }
