@@ -82,7 +82,8 @@ fn pools(scale: usize, count: usize, pools: usize, half_full: bool) -> PlanReque
     let mut request = pods(scale, count);
     for (index, node) in nodes(&mut request) {
         node.labels.insert("pool".into(), format!("pool-{}", index % pools));
-        node.allocated = node.capacity.clone().filter(|_| half_full && index % pools % 2 == 0);
+        node.allocated =
+            node.capacity.clone().filter(|_| half_full && (index % pools).is_multiple_of(2));
     }
     for (index, pod) in request.candidates.iter_mut().enumerate() {
         pod.node_requirements = vec![selector("pool", format!("pool-{}", index / 7 % pools))];

@@ -1,13 +1,15 @@
 //! The benchmark behind `docs/performance.md`: us, Hadoop and the floor in one run, with the answers
 //! checked against each other.
 //!
-//!     cargo bench -- [--openb DIR] [--plot FILE] [--released BINARY] [SECTION...]
+//!     cargo bench -- [--openb DIR] [--plots DIR] [--released BINARY] [SECTION...]
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod floor;
 mod hadoop;
 mod hard_rounds;
+mod openb;
+mod packing;
 mod plot;
 mod rank;
 mod released;
@@ -29,18 +31,18 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 struct Flags {
     /// The sections to run; by default all
-    #[arg(value_parser = ["rank", "limit", "evaluate", "small", "plan", "hard", "scale", "released"])]
+    #[arg(value_parser = ["rank", "limit", "evaluate", "small", "plan", "hard", "scale", "packing", "released"])]
     sections: Vec<String>,
-    /// The folder with the openb trace's two CSV files, absolute or from the repository's root
+    /// The folder with the openb trace's CSV files, absolute or from the repository's root
     #[arg(long)]
     openb: Option<PathBuf>,
-    /// Draw Rank's time against rows into this SVG file
+    /// Draw the plots into this folder
     #[arg(long)]
-    plot: Option<PathBuf>,
+    plots: Option<PathBuf>,
     /// Another build of schedpolicy, to run side by side with this one
     #[arg(long)]
     released: Option<PathBuf>,
-    /// Only the rows of `plan`, `hard`, `scale` and `released` whose names hold this text
+    /// Only the rows of `plan`, `hard`, `scale`, `packing` and `released` whose names hold this text
     #[arg(long, default_value = "")]
     rows: String,
     /// Be the floor's server, answering with the bytes of this file
@@ -58,14 +60,17 @@ fn main() {
     }
     std::env::set_current_dir(support::ROOT).unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let sections: [(&str, &dyn Fn()); 8] = [
-        ("rank", &|| rank::against_hadoop(&runtime, flags.openb.as_deref(), flags.plot.as_deref())),
+    let sections: [(&str, &dyn Fn()); 9] = [
+        ("rank", &|| {
+            rank::against_hadoop(&runtime, flags.openb.as_deref(), flags.plots.as_deref())
+        }),
         ("limit", &rank::limit),
         ("evaluate", &|| service::evaluate(&runtime)),
         ("small", &|| service::small_calls(&runtime)),
         ("plan", &|| rounds::plan(&flags.rows)),
         ("hard", &|| hard_rounds::run(&flags.rows)),
         ("scale", &|| rounds::scale(&flags.rows)),
+        ("packing", &|| packing::run(&flags)),
         ("released", &|| released::side_by_side(&runtime, &flags)),
     ];
     for (name, run) in sections {

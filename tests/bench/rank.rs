@@ -11,7 +11,7 @@ use crate::hadoop::Hadoop;
 use crate::support::Server;
 use crate::{header, median, plot, race, time, workloads};
 
-pub fn against_hadoop(runtime: &Runtime, openb: Option<&Path>, plot_file: Option<&Path>) {
+pub fn against_hadoop(runtime: &Runtime, openb: Option<&Path>, plots: Option<&Path>) {
     let (server, mut hadoop, engine) = (Server::start(&[]), Hadoop::start(), Engine::default());
     let mut client = runtime.block_on(server.client());
     let mut tables: Vec<_> = [100_000, 100, 1000, 10_000, 1_000_000]
@@ -58,9 +58,9 @@ pub fn against_hadoop(runtime: &Runtime, openb: Option<&Path>, plot_file: Option
         points
             .extend((kind == "random").then_some((rows as f64, [theirs, round_trip, in_process])));
     }
-    if let Some(file) = plot_file {
+    if let Some(folder) = plots {
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
-        plot::draw(file, &points);
+        plot::rank(&folder.join("performance.svg"), &points);
     }
 }
 

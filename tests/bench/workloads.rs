@@ -5,6 +5,8 @@ use std::path::Path;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use schedpolicy_api::*;
 
+use crate::openb;
+
 const MIB: i64 = 1 << 20;
 pub const GIB: i64 = 1 << 30;
 
@@ -55,21 +57,12 @@ pub fn near_ties(count: usize) -> RankRequest {
 }
 
 pub fn openb_rows(folder: &Path, count: usize) -> RankRequest {
-    let read = |file: &str, shape: fn(&[i64]) -> Shape| -> Vec<Shape> {
-        let text = std::fs::read_to_string(folder.join(file)).unwrap();
-        let numbers = |line: &str| {
-            line.split(',').skip(1).map_while(|cell| cell.parse().ok()).collect::<Vec<_>>()
-        };
-        text.lines().skip(1).map(|line| shape(&numbers(line))).collect()
-    };
-    let nodes =
-        read("openb_node_list_all_node.csv", |cells| [cells[1] * MIB, cells[0], cells[2] * 1000]);
-    let pods =
-        read("openb_pod_list_default.csv", |cells| [cells[1] * MIB, cells[0], cells[2] * cells[3]]);
-    table(
-        [0, 1, 2].map(|column| nodes.iter().map(|node| node[column]).sum()),
-        pods.into_iter().cycle().take(count),
-    )
+    let nodes = openb::machines(folder);
+    let total = |amount: fn(&openb::Machine) -> i64| nodes.iter().map(amount).sum();
+    let capacity =
+        [total(|node| node.memory), total(|node| node.cpu), total(|node| 1000 * node.gpus as i64)];
+    let pods = openb::pods(folder, "default");
+    table(capacity, pods.iter().map(|pod| [pod.memory, pod.cpu, pod.gpu]).cycle().take(count))
 }
 
 pub fn node_name(index: usize) -> String {

@@ -8,6 +8,7 @@ so the applications, racks and blacklists are made up.
 
 import collections
 import csv
+import math
 import pathlib
 import statistics
 import subprocess
@@ -76,10 +77,6 @@ def fits(shape, free):
 
 def take(free, node, pod):
     free[node] = tuple(left - asked for left, asked in zip(free[node], pods[pod], strict=True))
-
-
-def gpus_allocated(free):
-    return f"{1 - sum(left[2] for left in free.values()) / capacity[2]:.1%}"
 
 
 def check_orderings(service):
@@ -156,24 +153,25 @@ def check_plan(service, title, message):
     assert [pending.candidate_id for pending in response.pending] == sorted(
         pod for pods in waiting.values() for pod in pods
     )
-    print(
-        f"  {len(response.grants)} of {len(pods)} pods placed, {gpus_allocated(free)} of the GPUs"
-    )
-    return [grant.candidate_id for grant in response.grants] + [
-        pending.candidate_id for pending in response.pending
-    ]
 
 
-def first_fit(title, order):
-    free, placed = dict(nodes), 0
-    for pod in order:
-        memory, cpu, gpus = pods[pod]
-        for node, left in free.items():
-            if memory <= left[0] and cpu <= left[1] and gpus <= left[2]:
-                take(free, node, pod)
-                placed += 1
-                break
-    print(f"  first-fit {title}: {placed} placed, {gpus_allocated(free)} of the GPUs allocated")
+def check_devices(service, message):
+    """Replays the grants on each GPU: a part of one, or whole unused ones."""
+    message.policy.device_resource = "gpu"
+    for node in message.cluster.nodes:
+        node.device_count = nodes[node.name][2] // 1000
+    response = timed("Plan with devices, in the trace's order", service.Plan, message)
+    free, used = dict(nodes), collections.Counter()
+    for grant in response.grants:
+        pod, node = grant.candidate_id, grant.node
+        assert fits(pods[pod], free[node])
+        assert len(grant.devices) == math.ceil(pods[pod][2] / 1000)
+        take(free, node, pod)
+        for device in grant.devices:
+            used[node, device] += min(pods[pod][2], 1000)
+            assert device < nodes[node][2] // 1000 and used[node, device] <= 1000
+    allocated = 1 - sum(left[2] for left in free.values()) / capacity[2]
+    print(f"  {len(response.grants)} of {len(pods)} pods placed, {allocated:.1%} of the GPUs")
 
 
 with serve() as server, grpc.insecure_channel(server.grpc) as channel:
@@ -187,5 +185,5 @@ with serve() as server, grpc.insecure_channel(server.grpc) as channel:
         ("Plan of the bare pods, smallest first", request(api.PlanRequest, False)),
         ("Plan with applications and blacklists", request(api.PlanRequest, True)),
     ]:
-        order = check_plan(service, title, message)
-        first_fit("in the same order", pods if message is in_arrival_order else order)
+        check_plan(service, title, message)
+    check_devices(service, in_arrival_order)

@@ -104,6 +104,11 @@ async fn rules() {
 }
 
 #[tokio::test]
+async fn devices() {
+    run("devices").await;
+}
+
+#[tokio::test]
 async fn invalid() {
     run("invalid").await;
 }

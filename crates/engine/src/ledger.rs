@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
+use crate::devices::DeviceSet;
 use crate::resources::{Caps, ResourceId, Resources};
 use crate::snapshot::{
     ApplicationId, Candidate, CandidateId, NodeId, NodeResources, QueueId, ROOT, Snapshot,
@@ -29,6 +30,7 @@ pub enum Account {
 pub struct Grant {
     pub candidate: CandidateId,
     pub node: NodeId,
+    pub devices: DeviceSet,
 }
 
 /// Those of one container or one gang.
@@ -74,8 +76,11 @@ impl<'a> Ledger<'a> {
 
     /// The cluster as it would be if nothing ran.
     pub fn emptied(snapshot: &'a Snapshot<'a>) -> Self {
-        let empty =
-            |node: &NodeResources| NodeResources { held: Resources::default(), ..node.clone() };
+        let empty = |node: &NodeResources| {
+            let mut node = NodeResources { held: Resources::default(), ..node.clone() };
+            node.devices.iter_mut().for_each(|devices| devices.held.fill(0));
+            node
+        };
         Self::holding(snapshot, snapshot.nodes.resources.iter().map(empty).collect(), |_| {
             Resources::default()
         })
@@ -121,33 +126,62 @@ impl<'a> Ledger<'a> {
         ledger
     }
 
-    /// With no node, only its queues, user and application are charged.
+    /// One container on a node, on the tightest of its devices.
     #[inline]
-    pub fn apply(&mut self, candidate: &Candidate, node: Option<NodeId>) {
+    pub fn grant(&self, candidate: CandidateId, node: NodeId) -> Grant {
+        let amount =
+            self.snapshot.names.device_amount(&self.snapshot.candidates[candidate].resources);
+        let devices = self.nodes[node].devices.as_ref().filter(|_| amount > 0);
+        Grant { candidate, node, devices: devices.map_or(0, |devices| devices.tightest(amount)) }
+    }
+
+    #[inline]
+    pub fn apply(&mut self, grant: Grant) {
+        self.apply_to_limits(&self.snapshot.candidates[grant.candidate]);
+        self.change_node(grant, Resources::add, u64::saturating_add);
+    }
+
+    pub fn undo(&mut self, grant: Grant) {
+        self.undo_in_limits(&self.snapshot.candidates[grant.candidate]);
+        self.change_node(grant, Resources::subtract, u64::saturating_sub);
+    }
+
+    /// Charges only its queues, user and application.
+    #[inline]
+    pub fn apply_to_limits(&mut self, candidate: &Candidate) {
         self.masters[self.snapshot.leaf_of(candidate)].count += u32::from(candidate.master);
-        self.change(candidate, node, Resources::add);
+        self.change(candidate, Resources::add);
     }
 
-    pub fn undo(&mut self, candidate: &Candidate, node: Option<NodeId>) {
+    pub fn undo_in_limits(&mut self, candidate: &Candidate) {
         self.masters[self.snapshot.leaf_of(candidate)].count -= u32::from(candidate.master);
-        self.change(candidate, node, Resources::subtract);
+        self.change(candidate, Resources::subtract);
     }
 
     #[inline]
-    fn change(
+    fn change_node(
         &mut self,
-        candidate: &Candidate,
-        node: Option<NodeId>,
+        grant: Grant,
         change: impl Fn(&mut Resources, &Resources),
+        change_device: fn(u64, u64) -> u64,
     ) {
+        let (node, asked) = (
+            &mut self.nodes.to_mut()[grant.node],
+            &self.snapshot.candidates[grant.candidate].resources,
+        );
+        change(&mut node.held, asked);
+        if let Some(devices) = &mut node.devices {
+            devices.change(grant.devices, self.snapshot.names.device_amount(asked), change_device);
+        }
+    }
+
+    #[inline]
+    fn change(&mut self, candidate: &Candidate, change: impl Fn(&mut Resources, &Resources)) {
         let (asked, leaf) = (&candidate.resources, self.snapshot.leaf_of(candidate));
         let application = &mut self.applications[candidate.application];
         change(&mut application.held, asked);
         if let Some(user) = application.user {
             change(&mut self.users[user].held, asked);
-        }
-        if let Some(node) = node {
-            change(&mut self.nodes.to_mut()[node].held, asked);
         }
         if candidate.master {
             change(&mut self.masters[leaf].held, asked);
@@ -175,7 +209,7 @@ impl<'a> Ledger<'a> {
     pub fn headroom(&self, account: Account, resource: ResourceId) -> u64 {
         let (limit, held) = match account {
             Account::Node(node) => {
-                (Some(self.nodes[node].capacity.get(resource)), &self.nodes[node].held)
+                return self.nodes[node].headroom(resource, &self.snapshot.names);
             }
             Account::Queue(queue) => {
                 (self.snapshot.queues[queue].maximum.get(resource), &self.queues[queue])
@@ -200,8 +234,9 @@ impl<'a> Ledger<'a> {
         of_the_queue.or(queues[leaf].master_maximum.get(resource))
     }
 
-    pub fn are_alike(&self, a: NodeId, b: NodeId) -> bool {
-        self.nodes[a] == self.nodes[b]
+    #[inline]
+    pub fn node(&self, node: NodeId) -> &NodeResources {
+        &self.nodes[node]
     }
 
     #[inline]

@@ -17,6 +17,7 @@
 //! ```
 
 mod call;
+mod devices;
 mod entitlement;
 mod error;
 mod evaluate;

@@ -63,6 +63,8 @@ limits! {
     Applications max_applications "SCHEDPOLICY_MAX_APPLICATIONS" = 100_000,
     /// Candidates in a request, or rows in Rank
     Candidates max_candidates "SCHEDPOLICY_MAX_CANDIDATES" = 1_000_000,
+    /// Running containers listed in a snapshot
+    RunningContainers max_running_containers "SCHEDPOLICY_MAX_RUNNING_CONTAINERS" = 1_000_000,
     /// Distinct extended resource names in a request
     ResourceNames max_resource_names "SCHEDPOLICY_MAX_RESOURCE_NAMES" = 256,
     /// Queues in a snapshot

@@ -52,6 +52,13 @@ impl Resources {
         self.iter().next().is_none()
     }
 
+    /// Whether it has at least as much of every resource.
+    #[inline(always)]
+    pub fn covers(&self, other: &Self) -> bool {
+        self.dense.iter().zip(&other.dense).fold(true, |all, (own, asked)| all & (own >= asked))
+            && other.sparse.iter().all(|&(id, asked)| self.get(id) >= asked)
+    }
+
     /// Replaces each amount that `amounts` names by `operation(old, given)`.
     #[inline]
     pub fn combine(

@@ -104,6 +104,18 @@ fn shapes() -> Vec<(&'static str, Value)> {
             json!({"cluster": {"nodes": node}, "candidates": [{"id": "c", "count": 8 * COUNT, "gang": "g"}]}),
         ),
         (
+            "containers",
+            json!({"cluster": {"nodes": node, "containers": each(COUNT, |_, id| json!({"request": {"id": id}, "node": "n"}))}}),
+        ),
+        (
+            "devices",
+            json!({
+                "cluster": {"nodes": each(COUNT, |index, name| json!({"name": name, "capacity": {"memory": COUNT + index, "gpu": 640}, "deviceCount": if index % 2 == 0 { 64 } else { 1 }}))},
+                "candidates": each(40, |index, id| json!({"id": id, "resources": {"memory": index, "gpu": 5 + index % 2 * 635}, "count": 20})),
+                "policy": {"deviceResource": "gpu"},
+            }),
+        ),
+        (
             "bare nodes",
             json!({"cluster": {"nodes": each(COUNT, |_, name| json!({"name": name, "rack": format!("r{name}")}))}}),
         ),

@@ -182,6 +182,12 @@ impl Round {
             let sum = granted.entry(node).or_default();
             *sum = sum.saturating_add(cpu(&candidate.resources));
         }
+        for container in self.cluster().flat_map(|cluster| &cluster.containers) {
+            let held = container.request.as_ref().map_or(0, |request| cpu(&request.resources));
+            // A grant with no node is in the totals, where every container counts.
+            let node = if granted.contains_key("") { "" } else { &container.node };
+            granted.entry(node).and_modify(|sum| *sum = sum.saturating_add(held));
+        }
         let nodes = self
             .cluster()
             .flat_map(|cluster| &cluster.nodes)

@@ -8,15 +8,25 @@ use schedpolicy_api as api;
 use crate::call::Call;
 use crate::error::Result;
 use crate::ledger::Ledger;
+use crate::resources::Resources;
 use crate::rules::Rules;
+use crate::snapshot::Snapshot;
+
+/// By queue.
+pub fn entitlements(rules: &Rules, call: &Call) -> Result<Vec<Resources>> {
+    match rules.snapshot.has_queues() {
+        true => division::divide(rules, demand::gather(rules, call)?, call),
+        false => Ok(Vec::new()),
+    }
+}
 
 /// By queue name.
-pub fn report(rules: &Rules, ledger: &Ledger, call: &Call) -> Result<Vec<api::QueueEntitlement>> {
-    let snapshot = rules.snapshot;
-    if !snapshot.has_queues() {
-        return Ok(Vec::new());
-    }
-    let divided = division::divide(rules, demand::gather(rules, call)?, call)?;
+pub fn report(
+    snapshot: &Snapshot,
+    ledger: &Ledger,
+    divided: &[Resources],
+    call: &Call,
+) -> Result<Vec<api::QueueEntitlement>> {
     let mut report = Vec::with_capacity(snapshot.queues.len());
     for (id, queue) in snapshot.queues.iter().enumerate().skip(1) {
         let (held, entitled) = (ledger.held_by_queue(id), &divided[id]);

@@ -76,7 +76,12 @@ fn ordering(
             .explain
             .then(|| explain::explain(rules, ledger, &sorted, call))
             .transpose()?,
-        queues: entitlement::report(rules, ledger, call)?,
+        queues: entitlement::report(
+            snapshot,
+            ledger,
+            &entitlement::entitlements(rules, call)?,
+            call,
+        )?,
     })
 }
 

@@ -8,7 +8,7 @@ use super::gang_search;
 use super::placer::{Blocker, Goal, LocalityDelay, Placer};
 use super::shapes::Shapes;
 use crate::error::Result;
-use crate::ledger::{Grant, Grants, Ledger};
+use crate::ledger::{Grants, Ledger};
 use crate::resources::Resources;
 use crate::rules::Rules;
 use crate::snapshot::{CandidateId, NodeId, Target, sorted_set};
@@ -82,11 +82,11 @@ impl Gangs {
         if let Some(gang) = self.of(id) {
             return gang.attempt(placer, delay, &mut Vec::new());
         }
-        for &locality in placer.localities(id) {
+        for &locality in placer.rules.localities(id) {
             if let Some(node) =
                 placer.find(id, locality, Goal::Any(hint), delay, &mut Vec::new())?
             {
-                return Ok(Attempt::Fits([Grant { candidate: id, node }].into()));
+                return Ok(Attempt::Fits([placer.ledger.grant(id, node)].into()));
             }
         }
         Ok(Attempt::DoesNotFit)
@@ -103,9 +103,15 @@ pub struct NodeCheck<'a> {
 
 impl NodeCheck<'_> {
     #[inline]
-    pub fn takes(&self, ledger: &Ledger, role: usize, grant: Grant) -> Result<bool> {
-        let refusal = self.shapes.refusal(ledger, grant.candidate, grant.node)?;
-        Ok(self.delay.accepts(refusal) && !self.held_back.contains(&(role, grant.node)))
+    pub fn takes(
+        &self,
+        ledger: &Ledger,
+        role: usize,
+        id: CandidateId,
+        node: NodeId,
+    ) -> Result<bool> {
+        let refusal = self.shapes.refusal(ledger, id, node)?;
+        Ok(self.delay.accepts(refusal) && !self.held_back.contains(&(role, node)))
     }
 
     /// The best `most` nodes that take one container of a role.
@@ -118,7 +124,7 @@ impl NodeCheck<'_> {
     ) -> Result<Vec<NodeId>> {
         let mut nodes = Vec::new();
         placer.visit(candidate, Goal::Best, self.delay, |node, ledger, _| {
-            nodes.extend(self.takes(ledger, role, Grant { candidate, node })?.then_some(node));
+            nodes.extend(self.takes(ledger, role, candidate, node)?.then_some(node));
             Ok(nodes.len() == most)
         })?;
         Ok(nodes)
@@ -199,10 +205,11 @@ impl Gang {
         for role in roles {
             let mut rest = &self.containers[self.roles[role].clone()];
             placer.visit(rest[0], Goal::Any(None), check.delay, |node, ledger, grants| {
-                while let Some(grant) = rest.first().map(|&candidate| Grant { candidate, node })
-                    && check.takes(ledger, role, grant)?
+                while let Some(&candidate) = rest.first()
+                    && check.takes(ledger, role, candidate, node)?
                 {
-                    ledger.apply(rules.candidate(grant.candidate), Some(node));
+                    let grant = ledger.grant(candidate, node);
+                    ledger.apply(grant);
                     grants.push(grant);
                     rest = &rest[1..];
                 }
@@ -228,7 +235,7 @@ impl Gang {
                     grants.into_iter().for_each(|grant| placer.apply(grant));
                     return Ok(true);
                 };
-                placer.apply(Grant { candidate, node });
+                placer.apply_best(candidate, node);
             }
         }
         Ok(true)

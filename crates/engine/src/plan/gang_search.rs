@@ -1,16 +1,34 @@
 //! Backtracking, within a bound, for a gang whose members get in each other's way.
 
+use std::cmp::Reverse;
+
 use foldhash::{HashMap, HashMapExt};
 
 use super::gang::{Attempt, Gang, NodeCheck};
 use super::placer::Placer;
 use crate::error::Result;
-use crate::ledger::{Account, Grant};
-use crate::snapshot::NodeId;
+use crate::ledger::Grant;
+use crate::snapshot::{CandidateId, NodeId};
 
 /// The search gives up after looking at so many nodes, and so many more for each container.
 const MOST_LOOKS: usize = 4096;
 const MOST_LOOKS_PER_CONTAINER: usize = 32;
+
+/// A node, and one of its devices for a container that takes part of one.
+type Place = (NodeId, Option<usize>);
+
+/// The fullest device first.
+fn places_on(placer: &Placer, id: CandidateId, node: NodeId) -> Vec<Place> {
+    let amount = placer.rules.snapshot.names.device_amount(&placer.rules.candidate(id).resources);
+    let devices = placer.ledger.node(node).devices.as_ref();
+    let Some(devices) = devices.filter(|devices| (1..devices.size).contains(&amount)) else {
+        return vec![(node, None)];
+    };
+    let mut with_room: Vec<_> =
+        (0..devices.held.len()).filter(|at| devices.have_room(1 << at, amount)).collect();
+    with_room.sort_by_key(|&at| Reverse(devices.held[at]));
+    with_room.into_iter().map(|at| (node, Some(at))).collect()
+}
 
 /// The first placement that there is, trying each container's nodes best first. Nothing stays applied.
 pub fn search(gang: &Gang, placer: &mut Placer, check: &NodeCheck) -> Result<Attempt> {
@@ -33,13 +51,13 @@ pub fn search(gang: &Gang, placer: &mut Placer, check: &NodeCheck) -> Result<Att
         let Some(left) = looks_left.checked_sub(nodes.len()) else { return Ok(Attempt::GaveUp) };
         looks_left = left;
         nodes.iter().for_each(|&node| roles_on.entry(node).or_default().push(role));
-        options.push(nodes);
+        let id = gang.containers[positions.start];
+        options.push(
+            nodes.into_iter().flat_map(|node| places_on(placer, id, node)).collect::<Vec<_>>(),
+        );
     }
-    let free = |id| roles_on.keys().map(move |&node| (node, id));
     let free = |id| {
-        free(id)
-            .map(|(node, id)| placer.ledger.headroom(Account::Node(node), id))
-            .fold(0, u64::saturating_add)
+        roles_on.keys().map(|&node| placer.ledger.node(node).free(id)).fold(0, u64::saturating_add)
     };
     if placer.rules.first_over(&gang.asked, free).is_some() {
         return Ok(Attempt::DoesNotFit);
@@ -51,13 +69,19 @@ pub fn search(gang: &Gang, placer: &mut Placer, check: &NodeCheck) -> Result<Att
     let mut whole_roles = 0;
     while role < gang.roles.len() && looks_left > 0 {
         looks_left -= 1;
-        if let Some(&node) = options[role].get(next) {
-            let grant = Grant { candidate: gang.containers[chosen.len()], node };
-            if !check.takes(&placer.ledger, role, grant)? {
+        if let Some(&(node, device)) = options[role].get(next) {
+            let id = gang.containers[chosen.len()];
+            let amount =
+                placer.rules.snapshot.names.device_amount(&placer.rules.candidate(id).resources);
+            let devices = placer.ledger.node(node).devices.as_ref();
+            let has_room =
+                devices.zip(device).is_none_or(|(devices, at)| devices.have_room(1 << at, amount));
+            if !has_room || !check.takes(&placer.ledger, role, id, node)? {
                 next += 1;
                 continue;
             }
-            placer.apply(grant);
+            let grant = placer.ledger.grant(id, node);
+            placer.apply(Grant { devices: device.map_or(grant.devices, |at| 1 << at), ..grant });
             chosen.push(next);
             if chosen.len() == gang.roles[role].end {
                 (role, whole_roles, next) = (role + 1, role + 1, 0);
@@ -71,10 +95,16 @@ pub fn search(gang: &Gang, placer: &mut Placer, check: &NodeCheck) -> Result<Att
         placer.undo();
         role -= usize::from(chosen.len() < gang.roles[role].start);
         // A node just like the one that led nowhere leads nowhere either.
-        let tried = options[role][last];
-        let is_alike = |&&node: &&NodeId| {
-            placer.ledger.are_alike(node, tried) && roles_on[&node] == roles_on[&tried]
+        let likeness = |&(node, device): &Place| {
+            let resources = placer.ledger.node(node);
+            (
+                resources,
+                &roles_on[&node],
+                resources.devices.as_ref().zip(device).map(|(all, at)| all.held[at]),
+            )
         };
+        let tried = likeness(&options[role][last]);
+        let is_alike = |place: &&Place| likeness(place) == tried;
         next = last + options[role][last..].iter().take_while(is_alike).count();
         looks_left = looks_left.saturating_sub((next - last) / 8);
     }

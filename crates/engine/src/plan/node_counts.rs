@@ -1,13 +1,15 @@
 //! How many nodes refuse a container for each reason, worked out on sets of nodes and not one by one.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use schedpolicy_api::{self as api, Reason};
 
-use super::node_sets::{Sieve, bits};
+use super::node_sets::{NodeSet, Sieve, bits};
 use super::placer::Placer;
+use crate::devices::Misfit;
 use crate::error::Result;
 use crate::ledger::Account;
 use crate::resources::ResourceId;
@@ -50,7 +52,10 @@ impl NodesByRoom {
 /// For a cluster that no longer changes.
 #[derive(Default)]
 pub struct NodeCounter<'a> {
-    by_room: HashMap<ResourceId, NodesByRoom>,
+    /// By resource, and whether it is what one container could take of it on devices.
+    by_room: HashMap<(ResourceId, bool), NodesByRoom>,
+    /// The nodes with devices, by their size.
+    by_device_size: Option<Vec<(u64, NodeSet)>>,
     /// For the constraints last asked about.
     sifted: Option<(CandidateId, Sieve<'a>)>,
 }
@@ -93,17 +98,11 @@ impl<'a> NodeCounter<'a> {
         for (resource, amount) in
             candidate.resources.iter().filter(|&(id, _)| rules.calculator.checks(id))
         {
-            budget.spend(8 + count / 128)?;
-            if !self.by_room.contains_key(&resource) {
-                budget.call.reserve(count * (size_of::<(u64, NodeId)>() + CUTS / 8) + 4096)?;
-            }
-            let room = |node| placer.ledger.headroom(Account::Node(node), resource);
-            let by_room =
-                self.by_room.entry(resource).or_insert_with(|| NodesByRoom::new(count, room));
-            sieve.apply(Reason::DoesNotFit, rules.snapshot.names.name(resource), |set| {
-                by_room.keep_those_with(amount, set)
-            });
+            let by_room = self.by_room(placer, resource, false)?;
+            let name = rules.snapshot.names.name(resource);
+            sieve.apply(Reason::DoesNotFit, name, |set| by_room.keep_those_with(amount, set));
         }
+        self.sift_by_devices(placer, id, &mut sieve)?;
         if let Some(waiting) = preference.filter(|_| candidate.waits_at(Locality::Elsewhere)) {
             sieve.apply(Reason::WaitingForLocality, "", |set| {
                 *set &= bits(shapes.sets.accepted_now(waiting), count)
@@ -120,5 +119,63 @@ impl<'a> NodeCounter<'a> {
         let mut counts: Vec<_> = sieve.refused.chunk_by(|a, b| a.0 == b.0).map(total).collect();
         counts.sort_by_key(|nodes| Reverse(nodes.count));
         Ok(counts)
+    }
+
+    fn by_room(
+        &mut self,
+        placer: &Placer,
+        id: ResourceId,
+        on_devices: bool,
+    ) -> Result<&NodesByRoom> {
+        let (count, ledger) = (placer.rules.snapshot.nodes.all.len(), &placer.ledger);
+        placer.budget.spend(8 + count / 128)?;
+        if !self.by_room.contains_key(&(id, on_devices)) {
+            placer.budget.call.reserve(count * (size_of::<(u64, NodeId)>() + CUTS / 8) + 4096)?;
+        }
+        let room = |node| {
+            if on_devices {
+                ledger.headroom(Account::Node(node), id)
+            } else {
+                ledger.node(node).free(id)
+            }
+        };
+        Ok(self.by_room.entry((id, on_devices)).or_insert_with(|| NodesByRoom::new(count, room)))
+    }
+
+    fn sift_by_devices(
+        &mut self,
+        placer: &Placer<'a>,
+        id: CandidateId,
+        sieve: &mut Sieve<'a>,
+    ) -> Result<()> {
+        let (names, nodes) = (&placer.rules.snapshot.names, &placer.rules.snapshot.nodes.resources);
+        let amount = names.device_amount(&placer.rules.candidate(id).resources);
+        let Some(resource) = names.device.filter(|_| amount > 0 && sieve.left > 0) else {
+            return Ok(());
+        };
+        let mut with_room = sieve.nodes.clone();
+        self.by_room(placer, resource, true)?.keep_those_with(amount, &mut with_room);
+        let by_size = self.by_device_size.get_or_insert_with(|| {
+            let mut by_size = BTreeMap::<_, Vec<_>>::new();
+            let sizes = nodes
+                .iter()
+                .enumerate()
+                .filter_map(|(id, node)| Some((node.devices.as_ref()?.size, id)));
+            sizes.for_each(|(size, id)| by_size.entry(size).or_default().push(id));
+            by_size.into_iter().map(|(size, ids)| (size, NodeSet::new(ids, nodes.len()))).collect()
+        });
+        for &(size, ref of_that_size) in &*by_size {
+            placer.budget.spend(8 + nodes.len() / 128)?;
+            let (misfit, mut refusing) =
+                (Misfit::of(amount, size), FixedBitSet::with_capacity(nodes.len()));
+            of_that_size.add_to(&mut refusing);
+            if misfit != Misfit::NotWholeDevices {
+                refusing.difference_with(&with_room);
+            }
+            sieve.apply(Reason::DoesNotFit, &names.misfits[misfit as usize], |set| {
+                set.difference_with(&refusing)
+            });
+        }
+        Ok(())
     }
 }

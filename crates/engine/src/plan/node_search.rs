@@ -7,6 +7,7 @@ use fixedbitset::FixedBitSet;
 use schedpolicy_api::Placement;
 use smallvec::SmallVec;
 
+use super::device_packing::DevicePacking;
 use super::node_index::{
     FreeCapacity, INDEXED_RESOURCES, NodeIndex, Preference, Query, RoundedAmounts,
 };
@@ -29,6 +30,8 @@ pub struct NodeSearch<'a> {
     budget: &'a SearchBudget<'a>,
     placement: Placement,
     index: NodeIndex,
+    /// Where it applies, it takes the index's place in the search for the best node.
+    pub packing: Option<DevicePacking<'a>>,
     /// By node, for the open ones. Empty until the first search.
     entries: Vec<Option<(Preference, RoundedAmounts)>>,
     /// The resource at each position of rounded amounts.
@@ -59,12 +62,22 @@ impl<'a> NodeSearch<'a> {
             budget,
             placement,
             index,
+            packing: None,
             entries,
             indexed,
             is_scarce,
             seen: 0,
             undone,
         }
+    }
+
+    pub fn pack_devices(&mut self) -> Result<()> {
+        let has_devices =
+            self.rules.snapshot.nodes.resources.iter().any(|node| node.devices.is_some());
+        if has_devices && self.placement != Placement::Spread {
+            self.packing = DevicePacking::new(self.rules, self.shapes)?;
+        }
+        Ok(())
     }
 
     /// A grant on this node has been undone, which leaves so many.
@@ -82,12 +95,12 @@ impl<'a> NodeSearch<'a> {
             self.build(ledger)?;
         }
         while let Some(node) = self.undone.pop() {
-            self.reindex(node, ledger);
+            self.reindex(node, ledger)?;
         }
         for same_node in
             grants.get(self.seen..).unwrap_or_default().chunk_by(|a, b| a.node == b.node)
         {
-            self.reindex(same_node[0].node, ledger);
+            self.reindex(same_node[0].node, ledger)?;
         }
         self.seen = self.seen.max(grants.len());
         Ok(())
@@ -109,25 +122,30 @@ impl<'a> NodeSearch<'a> {
         let is_scarce = |id| self.is_shared_extended(id) && havers[id as usize] < count;
         self.is_scarce = (0..names.count() as ResourceId).map(is_scarce).collect();
         self.entries = vec![None; nodes.len()];
-        (0..nodes.len()).for_each(|node| self.reindex(node, ledger));
-        Ok(())
+        (0..nodes.len()).try_for_each(|node| self.reindex(node, ledger))
     }
 
     fn is_shared_extended(&self, id: ResourceId) -> bool {
         id > CPU && self.rules.snapshot.names.shared[id as usize]
     }
 
-    fn reindex(&mut self, id: NodeId, ledger: &Ledger) {
+    fn reindex(&mut self, id: NodeId, ledger: &Ledger) -> Result<()> {
         let nodes = &self.rules.snapshot.nodes;
-        if nodes.all.get(id).is_some_and(|node| node.is_open()) {
-            let free = |resource| ledger.headroom(Account::Node(id), resource);
-            let cross = |a, b| u128::from(free(a)) * u128::from(nodes.capacity.get(b));
-            let (preference, rounded) = (self.preference(id, free), self.rounded(free));
-            let short_of_cpu = cross(CPU, MEMORY) < cross(MEMORY, CPU);
-            let capacity = FreeCapacity::new(rounded, short_of_cpu, self.shapes.groups_of_node[id]);
-            let before = self.entries[id].replace((preference, rounded));
-            self.index.set(id, before.map(|(preference, _)| preference), preference, capacity);
+        if !nodes.all.get(id).is_some_and(|node| node.is_open()) {
+            return Ok(());
         }
+        let free = |resource| ledger.node(id).free(resource);
+        let cross = |a, b| u128::from(free(a)) * u128::from(nodes.capacity.get(b));
+        let short_of_cpu = cross(CPU, MEMORY) < cross(MEMORY, CPU);
+        let rounded = self.rounded(|resource| ledger.headroom(Account::Node(id), resource));
+        let capacity = FreeCapacity::new(rounded, short_of_cpu, self.shapes.groups_of_node[id]);
+        let preference = self.preference(id, free);
+        let before = self.entries[id].replace((preference, rounded));
+        self.index.set(id, before.map(|(preference, _)| preference), preference, capacity);
+        let has_scarce = preference[0] >> (FRACTION_BITS + 1) != 0;
+        self.packing
+            .as_mut()
+            .map_or(Ok(()), |packing| packing.set(id, ledger, has_scarce, preference))
     }
 
     /// First, nodes that have nothing scarce. Then Spread takes the least utilised in its fullest
@@ -167,7 +185,7 @@ impl<'a> NodeSearch<'a> {
     /// The first node, or with `reverse` the last, that `accept` takes. It is offered at least those
     /// that take the candidate at this locality, and are `among` the given ones.
     pub fn find(
-        &self,
+        &mut self,
         id: CandidateId,
         locality: Locality,
         among: Option<&FixedBitSet>,
@@ -204,6 +222,14 @@ impl<'a> NodeSearch<'a> {
             }
             _ if candidate.is_strict() => return Ok(None),
             _ => {}
+        }
+        let is_best_anywhere = !reverse && locality != Locality::Rack;
+        if let Some(packing) =
+            self.packing.as_mut().filter(|packing| is_best_anywhere && packing.knows(id))
+        {
+            return packing.find(id, &mut |node| {
+                Ok(among.is_none_or(|among| among.contains(node)) && accept(node)?)
+            });
         }
         let filtered = &self.shapes.filter_sets[filter.set];
         match among {
@@ -243,10 +269,20 @@ impl<'a> NodeSearch<'a> {
             Some(&(_, node)) if accept(node)? => return Ok(Some(node)),
             _ => fitting.sort_unstable_by(|a, b| if reverse { b.cmp(a) } else { a.cmp(b) }),
         }
-        let mut rest = fitting.iter().skip(1);
-        rest.find_map(|&(_, node)| accept(node).map(|yes| yes.then_some(node)).transpose())
-            .transpose()
+        first_accepted(fitting.iter().skip(1).map(|&(_, node)| node), accept)
     }
+}
+
+pub fn first_accepted(
+    nodes: impl Iterator<Item = NodeId>,
+    accept: &mut impl FnMut(NodeId) -> Result<bool>,
+) -> Result<Option<NodeId>> {
+    for node in nodes {
+        if accept(node)? {
+            return Ok(Some(node));
+        }
+    }
+    Ok(None)
 }
 
 /// At most 1.

@@ -44,7 +44,7 @@ impl NodeSet {
         }
     }
 
-    fn add_to(&self, set: &mut FixedBitSet) {
+    pub fn add_to(&self, set: &mut FixedBitSet) {
         match self {
             Self::Few(nodes) => set.extend(nodes.iter().copied()),
             Self::Many(nodes) => set.union_with(nodes),

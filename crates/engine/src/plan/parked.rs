@@ -51,7 +51,7 @@ impl Parked {
         cluster: &Placer,
         stale: &mut Vec<Watcher>,
     ) -> Result<()> {
-        let (Grant { candidate, node }, ledger) = (grant, &cluster.ledger);
+        let (Grant { candidate, node, .. }, ledger) = (grant, &cluster.ledger);
         if cluster.remaining[candidate] == 0 && !self.behind.is_empty() {
             stale.extend(self.behind.remove(&candidate).into_iter().flatten().map(Watcher::Parked));
         }

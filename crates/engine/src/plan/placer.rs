@@ -10,10 +10,10 @@ use super::node_search::NodeSearch;
 use super::shapes::Shapes;
 use crate::call::SearchBudget;
 use crate::error::Result;
-use crate::ledger::{Account, Grant, Grants, Ledger};
+use crate::ledger::{Grant, Grants, Ledger};
 use crate::rules::Rules;
 use crate::rules::locality_waiters::LocalityWaiters;
-use crate::snapshot::{Candidate, CandidateId, Locality, NodeId, Target};
+use crate::snapshot::{CandidateId, Locality, NodeId, Target};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
@@ -87,8 +87,10 @@ impl<'a> Placer<'a> {
         }
     }
 
-    pub fn with_locality_waiters(self) -> Result<Self> {
+    /// Adds what only real grants need: who waits for locality, and how devices are best used.
+    pub fn for_granting(mut self) -> Result<Self> {
         let Self { rules, shapes, .. } = self;
+        self.nodes.pack_devices()?;
         let may_wait = |&id: &CandidateId| {
             !rules.candidate(id).is_unmodelled && rules.candidate(id).target != Target::NotSent
         };
@@ -105,15 +107,15 @@ impl<'a> Placer<'a> {
     /// Charges a container, until it is undone or committed.
     #[inline]
     pub fn apply(&mut self, grant: Grant) {
-        self.ledger.apply(self.rules.candidate(grant.candidate), Some(grant.node));
+        self.ledger.apply(grant);
         self.grants.push(grant);
     }
 
     /// Takes back the last container applied.
     pub fn undo(&mut self) {
-        if let Some(Grant { candidate, node }) = self.grants.pop() {
-            self.ledger.undo(self.rules.candidate(candidate), Some(node));
-            self.nodes.forget(node, self.grants.len());
+        if let Some(grant) = self.grants.pop() {
+            self.ledger.undo(grant);
+            self.nodes.forget(grant.node, self.grants.len());
         }
     }
 
@@ -135,25 +137,9 @@ impl<'a> Placer<'a> {
         self.budget.call.check_cancelled()
     }
 
-    /// The localities at which a candidate could be granted, best first.
-    #[inline]
-    pub fn localities(&self, id: CandidateId) -> &'static [Locality] {
-        match self.rules.candidate(id) {
-            Candidate { target: Target::Unset | Target::NotSent, preference: Some(_), .. } => {
-                &[Locality::NamedNode, Locality::Rack, Locality::Elsewhere]
-            }
-            candidate => candidate.locality_as_proposed(&self.rules.snapshot.nodes),
-        }
-    }
-
-    /// A gang's members are granted at once, so they do not hold each other back.
-    #[inline]
+    /// The waiter that keeps a candidate off a node, if any.
     pub fn holding_back(&self, id: CandidateId, node: NodeId) -> Result<Option<CandidateId>> {
-        let candidate = self.rules.candidate(id);
-        self.waiters.holding_back(candidate, node, |waiter| {
-            let refusal = self.shapes.refusal(&self.ledger, waiter, node)?;
-            Ok(refusal.filter(|_| !candidate.is_in_gang_with(self.rules.candidate(waiter))))
-        })
+        holding_back(&self.waiters, self.shapes, &self.ledger, id, node)
     }
 
     pub fn may_be_held_back(&self, id: CandidateId) -> bool {
@@ -165,17 +151,32 @@ impl<'a> Placer<'a> {
         let (rules, ledger) = (self.rules, &mut self.ledger);
         let containers = containers.iter().map(|&id| rules.candidate(id));
         let let_in = containers.clone().take_while(|candidate| {
-            rules.check_limits(ledger, candidate).map(|()| ledger.apply(candidate, None)).is_ok()
+            rules
+                .check_limits(ledger, candidate)
+                .map(|()| ledger.apply_to_limits(candidate))
+                .is_ok()
         });
         let count = let_in.count();
-        containers.clone().take(count).for_each(|candidate| ledger.undo(candidate, None));
+        containers.clone().take(count).for_each(|candidate| ledger.undo_in_limits(candidate));
         count == containers.len()
     }
 
     /// Applies one container on its best node at this locality, if it has one.
     pub fn place(&mut self, id: CandidateId, locality: Locality) -> Result<bool> {
         let best = self.find(id, locality, Goal::Best, LocalityDelay::Obey, &mut Vec::new())?;
-        Ok(best.map(|node| self.apply(Grant { candidate: id, node })).is_some())
+        Ok(best.map(|node| self.apply_best(id, node)).is_some())
+    }
+
+    /// Applies one container on the best devices of a node that a search for the best has just found.
+    #[inline]
+    pub fn apply_best(&mut self, id: CandidateId, node: NodeId) {
+        let grant = self.ledger.grant(id, node);
+        let device = self
+            .nodes
+            .packing
+            .as_ref()
+            .and_then(|packing| packing.device_for(id, node, &self.ledger));
+        self.apply(Grant { devices: device.unwrap_or(grant.devices), ..grant });
     }
 
     /// A node at exactly this locality for one container, when nothing is uncommitted. Those that
@@ -212,7 +213,10 @@ impl<'a> Placer<'a> {
             {
                 return Ok(false);
             }
-            let waiter = if may_be_held_back { self.holding_back(id, node)? } else { None };
+            let waiter = may_be_held_back
+                .then(|| holding_back(&self.waiters, self.shapes, &self.ledger, id, node))
+                .transpose()?
+                .flatten();
             blockers.extend(waiter.map(|waiter| Blocker { waiter, node: Some(node) }));
             Ok(waiter.is_none())
         };
@@ -253,7 +257,7 @@ impl<'a> Placer<'a> {
         let indexed = if goal == Goal::Best { self.grants.len() } else { self.committed };
         self.nodes.catch_up(&self.ledger, &self.grants[..indexed])?;
         let waits = |at| delay == LocalityDelay::Obey && self.rules.candidate(id).waits_at(at);
-        for &locality in self.localities(id).iter().filter(|&&at| !waits(at)) {
+        for &locality in self.rules.localities(id).iter().filter(|&&at| !waits(at)) {
             let mut accept = |node| {
                 Ok(self.rules.candidate(id).locality(node, &self.rules.snapshot.nodes) == locality
                     && visit(node, &mut self.ledger, &mut self.grants)?)
@@ -294,7 +298,7 @@ impl<'a> Placer<'a> {
     fn nodes_with_room(&mut self, id: CandidateId) -> Result<&FixedBitSet> {
         let (rules, shape) = (self.rules, self.shapes.of(id));
         let asked = &rules.candidate(id).resources;
-        let lacks_room = |node| rules.lacking(&self.ledger, Account::Node(node), asked).is_some();
+        let lacks_room = |node| rules.node_lacks(self.ledger.node(node), asked).is_some();
         if !self.with_room.contains_key(&shape) {
             let mut nodes = self.shapes.sets.sift(rules, id, self.budget)?.nodes;
             self.budget.call.reserve(nodes.len() / 8 + 256)?;
@@ -310,4 +314,20 @@ impl<'a> Placer<'a> {
             .for_each(|grant| nodes.remove(grant.node));
         Ok(nodes)
     }
+}
+
+/// A gang's members are granted at once, so they do not hold each other back.
+#[inline]
+fn holding_back(
+    waiters: &LocalityWaiters,
+    shapes: &Shapes,
+    ledger: &Ledger,
+    id: CandidateId,
+    node: NodeId,
+) -> Result<Option<CandidateId>> {
+    let candidate = shapes.rules.candidate(id);
+    waiters.holding_back(candidate, node, |waiter| {
+        let refusal = shapes.refusal(ledger, waiter, node)?;
+        Ok(refusal.filter(|_| !candidate.is_in_gang_with(shapes.rules.candidate(waiter))))
+    })
 }

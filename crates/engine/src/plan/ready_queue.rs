@@ -11,8 +11,9 @@ use super::parked::Parked;
 use super::placer::Placer;
 use super::round::{Readiness, Round};
 use super::watches::{Watcher, Watches};
+use crate::call::Call;
 use crate::error::Result;
-use crate::ledger::{Grant, Grants};
+use crate::ledger::{Grant, Grants, Ledger};
 use crate::resources::ResourceId;
 use crate::rules::Rules;
 use crate::rules::leaf_order::{Ask, AskId, LeafOrder};
@@ -56,14 +57,28 @@ pub struct ReadyQueue<'a> {
     parked: Parked,
 }
 
+pub fn order_in_leaves<'a>(
+    rules: &'a Rules<'a>,
+    ledger: &Ledger,
+    call: &Call,
+) -> Result<LeafOrder<'a>> {
+    let candidates = &rules.snapshot.candidates;
+    call.reserve(
+        candidates.iter().filter(|c| c.preference.is_some()).count() * BYTES_FOR_MORE_ASKS,
+    )?;
+    LeafOrder::new(
+        (rules, ledger),
+        0..candidates.len(),
+        |id| rules.localities(id),
+        usize::MAX,
+        call,
+    )
+}
+
 impl<'a> ReadyQueue<'a> {
-    pub fn new(round: &Round<'a>) -> Result<Self> {
+    pub fn new(round: &Round<'a>, leaves: LeafOrder<'a>) -> Result<Self> {
         let (rules, snapshot) = (round.cluster.rules, round.cluster.rules.snapshot);
         let Placer { ledger, shapes, budget, .. } = &round.cluster;
-        let with_preference = snapshot.candidates.iter().filter(|c| c.preference.is_some());
-        budget.call.reserve(with_preference.count() * BYTES_FOR_MORE_ASKS)?;
-        let (all, localities) = (0..snapshot.candidates.len(), |id| round.cluster.localities(id));
-        let leaves = LeafOrder::new((rules, ledger), all, localities, usize::MAX, budget.call)?;
         let mut queues = QueueOrder::new(rules, budget)?;
         queues.update_all(ledger)?;
         let resources = if queues.shares.is_hierarchical { snapshot.names.count() } else { 0 };

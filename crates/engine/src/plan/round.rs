@@ -1,6 +1,6 @@
 //! One round, from the first grant to the last.
 
-use crate::rules::leaf_order::Ask;
+use crate::rules::leaf_order::{Ask, LeafOrder};
 use smallvec::smallvec;
 
 use super::gang::{Attempt, Gangs};
@@ -8,7 +8,7 @@ use super::placer::LocalityDelay::{Ignore, Obey};
 use super::placer::{Blocker, Goal, Placer};
 use super::ready_queue::ReadyQueue;
 use crate::error::Result;
-use crate::ledger::{Grant, Grants};
+use crate::ledger::Grants;
 use crate::snapshot::{CandidateId, NodeId};
 
 /// A *unit* is what is granted at once: one container, or a whole gang.
@@ -32,10 +32,10 @@ pub enum Readiness {
     Never,
 }
 
-impl Round<'_> {
+impl<'a> Round<'a> {
     /// Returns the candidate for which the line is held, if the round ends so.
-    pub fn run(&mut self) -> Result<Option<CandidateId>> {
-        let mut ready = ReadyQueue::new(self)?;
+    pub fn run(&mut self, leaves: LeafOrder<'a>) -> Result<Option<CandidateId>> {
+        let mut ready = ReadyQueue::new(self, leaves)?;
         loop {
             // 1. Take the first of those that can be granted now.
             let Some((ask, fallback)) = ready.first(self)? else { return Ok(None) };
@@ -66,7 +66,7 @@ impl Round<'_> {
         let node = self.cluster.find(id, ask.locality, Goal::Any(hint), Obey, &mut blockers)?;
         match (node, gang) {
             (Some(node), None) => {
-                return Ok(Readiness::Grantable(smallvec![Grant { candidate: id, node }]));
+                return Ok(Readiness::Grantable(smallvec![self.cluster.ledger.grant(id, node)]));
             }
             (Some(_), Some(gang)) => match gang.attempt(&mut self.cluster, Obey, &mut blockers)? {
                 Attempt::Fits(grants) => return Ok(Readiness::Grantable(grants)),
@@ -76,7 +76,7 @@ impl Round<'_> {
             (None, _) => {}
         }
         let mut room_it_waits_out = Grants::new();
-        if self.hold_the_line && self.cluster.localities(id).last() == Some(&ask.locality) {
+        if self.hold_the_line && self.cluster.rules.localities(id).last() == Some(&ask.locality) {
             if !self.cluster.is_within_limits(self.gangs.unit(&id)) {
                 return Ok(Readiness::Never);
             }

@@ -3,8 +3,8 @@
 
 use std::cmp::Reverse;
 
-use foldhash::{HashMap, HashMapExt};
-use schedpolicy_api::Reason;
+use foldhash::{HashMap, HashMapExt, HashSet};
+use schedpolicy_api::{LabelRequirement, Reason, Toleration};
 
 use super::node_sets::{NodeSet, NodeSets};
 use crate::call::SearchBudget;
@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::rules::Rules;
 use crate::rules::eligibility::Skip;
-use crate::snapshot::{CandidateId, LocationId, NodeId, sorted_set};
+use crate::snapshot::{Candidate, CandidateId, LocationId, NodeId, sorted_set};
 
 /// The bit that every node has in the index.
 pub const EVERY_NODE: u64 = 1 << 63;
@@ -31,9 +31,21 @@ pub struct NodeGroup {
     containers: usize,
 }
 
+impl NodeGroup {
+    fn new(set: usize, length: usize) -> Self {
+        Self { set, length, mask: None, containers: 0 }
+    }
+}
+
+#[derive(Default)]
+struct KnownFilters<'a> {
+    as_written: HashMap<(&'a [LabelRequirement], &'a [Toleration]), [u32; 2]>,
+    by_nodes: HashMap<NodeSet, u32>,
+}
+
 pub struct Shapes<'a> {
-    rules: &'a Rules<'a>,
-    budget: &'a SearchBudget<'a>,
+    pub rules: &'a Rules<'a>,
+    pub budget: &'a SearchBudget<'a>,
     pub sets: NodeSets<'a>,
     pub filter_sets: Vec<NodeSet>,
     filters: Vec<NodeGroup>,
@@ -45,72 +57,93 @@ pub struct Shapes<'a> {
     of_candidate: Vec<[u32; 3]>,
     /// By resource: the candidates that ask for it.
     pub askers: Vec<usize>,
+    /// The running containers that use devices, each with its filter.
+    pub device_users: Vec<(usize, usize)>,
 }
 
 impl<'a> Shapes<'a> {
     pub fn new(rules: &'a Rules<'a>, budget: &'a SearchBudget<'a>) -> Result<Self> {
         let (snapshot, node_count) = (rules.snapshot, rules.snapshot.nodes.all.len());
-        let constrained = snapshot.candidates.iter().filter(|candidate| candidate.has_requirements);
-        let keys = constrained.flat_map(|c| &c.message.node_requirements).map(|r| r.key.as_str());
-        let keys = sorted_set(keys.collect::<foldhash::HashSet<_>>().into_iter());
-        let sets = NodeSets::new(snapshot, &keys, budget)?;
-        let group = |set, length| NodeGroup { set, length, mask: None, containers: 0 };
-        let mut racks: Vec<_> =
-            sets.racks.iter().enumerate().map(|(at, rack)| group(at, rack.len())).collect();
-        let (mut filters, mut filter_sets, mut askers) =
-            (Vec::new(), Vec::new(), vec![0; snapshot.names.count()]);
-        let (mut written, mut filter_ids) = (HashMap::new(), HashMap::new());
-        let mut shape_ids = HashMap::with_capacity(snapshot.candidates.len());
-        let mut of_candidate = Vec::with_capacity(snapshot.candidates.len());
-        for (id, candidate) in snapshot.candidates.iter().enumerate() {
-            let message = candidate.message;
-            let requirements =
-                if candidate.has_requirements { &message.node_requirements[..] } else { &[] };
-            let tolerations = if sets.has_taints() { &message.tolerations[..] } else { &[] };
-            let [constraints, filter] = match written.get(&(requirements, tolerations)) {
-                Some(&known) => known,
-                None => {
-                    let sieve =
-                        sets.sift_by_labels_and_taints(message, sets.open.clone(), budget)?;
-                    let set = match sieve.left * 64 <= node_count {
-                        true => NodeSet::Few(sieve.nodes.ones().collect()),
-                        false => NodeSet::Many(sieve.nodes),
-                    };
-                    budget.call.reserve(2 * (8 * sieve.left).min(node_count / 8) + 512)?;
-                    let filter = *filter_ids.entry(set.clone()).or_insert_with(|| {
-                        filters.push(group(filter_sets.len(), sieve.left));
-                        filter_sets.push(set);
-                        filters.len() as u32 - 1
-                    });
-                    let numbers = [written.len() as u32, filter];
-                    *written.entry((requirements, tolerations)).or_insert(numbers)
-                }
-            };
-            filters[filter as usize].containers += candidate.count as usize;
-            for &rack in candidate.preference.iter().flat_map(|preference| &preference.racks) {
-                racks[rack as usize].containers += candidate.count as usize;
-            }
-            candidate.resources.ids().for_each(|resource| askers[resource as usize] += 1);
-            let shape = (&candidate.resources, filter, blacklist_of(rules, id));
-            let next = shape_ids.len() as u32;
-            of_candidate.push([*shape_ids.entry(shape).or_insert(next), filter, constraints]);
-        }
-
-        let (groups_of_node, count) = (vec![EVERY_NODE; node_count], shape_ids.len());
+        let running = snapshot.containers.iter().map(|container| &container.request).enumerate();
+        let running =
+            running.filter(|(_, request)| snapshot.names.device_amount(&request.resources) > 0);
+        let all = snapshot.candidates.iter().chain(running.clone().map(|(_, request)| request));
+        let requirements =
+            all.filter(|c| c.has_requirements).flat_map(|c| &c.message.node_requirements);
+        let keys: HashSet<_> = requirements.map(|requirement| requirement.key.as_str()).collect();
+        let sets = NodeSets::new(snapshot, &sorted_set(keys.into_iter()), budget)?;
         let mut shapes = Self {
             rules,
             budget,
+            racks: sets
+                .racks
+                .iter()
+                .enumerate()
+                .map(|(at, rack)| NodeGroup::new(at, rack.len()))
+                .collect(),
             sets,
-            filter_sets,
-            filters,
-            racks,
-            groups_of_node,
-            count,
-            of_candidate,
-            askers,
+            filter_sets: Vec::new(),
+            filters: Vec::new(),
+            groups_of_node: vec![EVERY_NODE; node_count],
+            count: 0,
+            of_candidate: Vec::with_capacity(snapshot.candidates.len()),
+            askers: vec![0; snapshot.names.count()],
+            device_users: Vec::new(),
         };
+        let (mut known, mut shape_ids) =
+            (KnownFilters::default(), HashMap::with_capacity(snapshot.candidates.len()));
+        for (id, candidate) in snapshot.candidates.iter().enumerate() {
+            let [constraints, filter] = shapes.filter_of(candidate, &mut known)?;
+            shapes.filters[filter as usize].containers += candidate.count as usize;
+            for &rack in candidate.preference.iter().flat_map(|preference| &preference.racks) {
+                shapes.racks[rack as usize].containers += candidate.count as usize;
+            }
+            candidate.resources.ids().for_each(|resource| shapes.askers[resource as usize] += 1);
+            let (shape, next) =
+                ((&candidate.resources, filter, blacklist_of(rules, id)), shape_ids.len() as u32);
+            shapes.of_candidate.push([
+                *shape_ids.entry(shape).or_insert(next),
+                filter,
+                constraints,
+            ]);
+        }
+        shapes.count = shape_ids.len();
+        for (id, request) in running {
+            let [_, filter] = shapes.filter_of(request, &mut known)?;
+            shapes.device_users.push((id, filter as usize));
+        }
         shapes.assign_masks();
         Ok(shapes)
+    }
+
+    /// The numbers of its constraints as they were written, and of its filter.
+    #[inline]
+    fn filter_of(
+        &mut self,
+        candidate: &Candidate<'a>,
+        known: &mut KnownFilters<'a>,
+    ) -> Result<[u32; 2]> {
+        let (message, node_count) = (candidate.message, self.groups_of_node.len());
+        let requirements =
+            if candidate.has_requirements { &message.node_requirements[..] } else { &[] };
+        let tolerations = if self.sets.has_taints() { &message.tolerations[..] } else { &[] };
+        if let Some(&numbers) = known.as_written.get(&(requirements, tolerations)) {
+            return Ok(numbers);
+        }
+        let sieve =
+            self.sets.sift_by_labels_and_taints(message, self.sets.open.clone(), self.budget)?;
+        let set = match sieve.left * 64 <= node_count {
+            true => NodeSet::Few(sieve.nodes.ones().collect()),
+            false => NodeSet::Many(sieve.nodes),
+        };
+        self.budget.call.reserve(2 * (8 * sieve.left).min(node_count / 8) + 512)?;
+        let filter = *known.by_nodes.entry(set).or_insert_with_key(|set| {
+            self.filters.push(NodeGroup::new(self.filter_sets.len(), sieve.left));
+            self.filter_sets.push(set.clone());
+            self.filters.len() as u32 - 1
+        });
+        let numbers = [known.as_written.len() as u32, filter];
+        Ok(*known.as_written.entry((requirements, tolerations)).or_insert(numbers))
     }
 
     fn assign_masks(&mut self) {
@@ -163,7 +196,11 @@ impl<'a> Shapes<'a> {
     #[inline]
     pub fn needs_no_less(&self, id: CandidateId, other: CandidateId) -> bool {
         let [own, others] = [id, other].map(|id| &self.rules.candidate(id).resources);
-        self.rules.first_over(others, |resource| own.get(resource)).is_none()
+        // An amount that no devices divide is refused though a larger one may fit.
+        let [own_part, other_part] =
+            [own, others].map(|all| self.rules.snapshot.names.device_amount(all));
+        (other_part == 0 || other_part == own_part)
+            && self.rules.first_over(others, |resource| own.get(resource)).is_none()
             && self.constraints_of(id) == self.constraints_of(other)
     }
 

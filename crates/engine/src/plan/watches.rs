@@ -77,7 +77,14 @@ impl Watches {
                 }
             }
         }
-        sums.into_iter().flatten().for_each(|(account, sum)| self.add_on(account, &sum, watcher));
+        for (account, mut sum) in sums.into_iter().flatten() {
+            // No one amount says that several containers fit a node's devices, so any grant there tells.
+            let has_devices = matches!(account, Account::Node(node) if cluster.ledger.node(node).devices.is_some());
+            let device =
+                cluster.rules.snapshot.names.device.filter(|&id| has_devices && sum.get(id) > 0);
+            sum.combine(device.map(|id| (id, u64::MAX)), u64::max);
+            self.add_on(account, &sum, watcher);
+        }
     }
 
     /// Moves to `stale` the watchers of every account that a grant has left short.

@@ -4,9 +4,10 @@
 use schedpolicy_api::{self as api, Reason};
 
 use super::Rules;
+use crate::devices::Misfit;
 use crate::ledger::{Account, Ledger};
 use crate::resources::{ResourceId, Resources};
-use crate::snapshot::{Candidate, CandidateId, NodeId, Target};
+use crate::snapshot::{Candidate, CandidateId, NodeId, NodeResources, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Refusal<'a> {
@@ -45,19 +46,21 @@ impl<'a> Rules<'a> {
         node: Option<NodeId>,
     ) -> Verdict<'a> {
         let candidate = self.candidate(id);
-        let api::Candidate { unmodelled_constraint, node: proposed, .. } = candidate.message;
-        let unmodelled = candidate.is_unmodelled.then(|| unmodelled_constraint.as_str());
-        refuse_if(Reason::UnmodelledConstraint, unmodelled)?;
-        let not_sent = (candidate.target == Target::NotSent).then(|| proposed.as_str());
-        refuse_if(Reason::NodeUnavailable, not_sent)?;
+        if candidate.is_unmodelled {
+            return refuse_if(
+                Reason::UnmodelledConstraint,
+                Some(&candidate.message.unmodelled_constraint),
+            );
+        } else if candidate.target == Target::NotSent {
+            return refuse_if(Reason::NodeUnavailable, Some(&candidate.message.node));
+        }
         let Some(node) = node else { return self.check_limits(ledger, candidate) };
 
         let nodes = &self.snapshot.nodes;
         if !nodes.all.is_empty() {
             self.check_constraints(skip, id, node)?;
         }
-        let lacking = self.lacking(ledger, Account::Node(node), &candidate.resources);
-        refuse_if(Reason::DoesNotFit, lacking.map(|id| self.snapshot.names.name(id)))?;
+        refuse_if(Reason::DoesNotFit, self.node_lacks(ledger.node(node), &candidate.resources))?;
         self.check_limits(ledger, candidate)?;
         let waits = candidate.waits_at(candidate.locality(node, nodes));
         refuse_if(Reason::WaitingForLocality, waits.then(|| nodes.all[node].message.name.as_str()))
@@ -109,6 +112,20 @@ impl<'a> Rules<'a> {
             Some(Account::User(_)) => (Reason::OverUserLimit, self.snapshot.leaf_of(candidate)),
         };
         Err(Refusal { reason, subject: self.snapshot.queues[queue].name })
+    }
+
+    /// The first resource of which a node has too little free, or else what its devices lack.
+    #[inline]
+    pub fn node_lacks(&self, node: &NodeResources, asked: &Resources) -> Option<&'a str> {
+        let names = &self.snapshot.names;
+        if let Some(id) = self.first_over(asked, |id| node.free(id)) {
+            return Some(names.name(id));
+        }
+        let (devices, amount) = (node.devices.as_ref()?, names.device_amount(asked));
+        let misfit = Misfit::of(amount, devices.size);
+        let is_misfit =
+            misfit == Misfit::NotWholeDevices || (amount > 0 && amount > devices.largest_request());
+        is_misfit.then(|| names.misfits[misfit as usize].as_str())
     }
 
     /// The first resource of which the account cannot take what is asked. Limits go resource by

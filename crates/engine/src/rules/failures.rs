@@ -6,7 +6,11 @@ use super::Rules;
 use super::eligibility::Skip;
 use crate::call::SearchBudget;
 use crate::error::Result;
+use crate::ledger::Ledger;
 use crate::snapshot::{CandidateId, NodeId};
+
+/// A node of the emptied cluster, with its devices.
+const BYTES_PER_NODE: usize = 256;
 
 /// The candidates that some empty nodes would take, but only failing ones.
 pub fn with_only_failing_nodes(rules: &Rules, budget: &SearchBudget) -> Result<Vec<CandidateId>> {
@@ -15,14 +19,15 @@ pub fn with_only_failing_nodes(rules: &Rules, budget: &SearchBudget) -> Result<V
     if snapshot.nodes.partial || blacklists.all(|blacklist| blacklist.failing.is_empty()) {
         return Ok(Vec::new());
     }
+    let emptied = Ledger::emptied(snapshot);
+    budget.call.reserve(snapshot.nodes.all.len() * BYTES_PER_NODE)?;
     let (mut found, mut answers, mut last_healthy) = (Vec::new(), HashMap::new(), 0);
     for (id, candidate) in snapshot.candidates.iter().enumerate() {
         let Some(blacklist) = &snapshot.application_of(candidate).blacklist else { continue };
         let first_usable = |nodes: &mut dyn Iterator<Item = NodeId>, skip| {
             for node in nodes {
                 budget.spend(16 + 8 * candidate.message.node_requirements.len())?;
-                let capacity = &snapshot.nodes.resources[node].capacity;
-                if rules.first_over(&candidate.resources, |id| capacity.get(id)).is_none()
+                if rules.node_lacks(emptied.node(node), &candidate.resources).is_none()
                     && rules.check_constraints(skip, id, node).is_ok()
                 {
                     return Ok(Some(node));

@@ -15,7 +15,7 @@ pub mod warnings;
 use crate::call::SearchBudget;
 use crate::error::Result;
 use crate::ledger::Ledger;
-use crate::snapshot::{ApplicationId, Candidate, CandidateId, Snapshot};
+use crate::snapshot::{ApplicationId, Candidate, CandidateId, Locality, Snapshot, Target};
 use calculator::{Calculator, CalculatorKind, ShareKey};
 
 /// A snapshot under one calculator. Nothing here changes during a call.
@@ -41,6 +41,17 @@ impl<'a> Rules<'a> {
     #[inline]
     pub fn candidate(&self, id: CandidateId) -> &'a Candidate<'a> {
         &self.snapshot.candidates[id]
+    }
+
+    /// The localities at which `Plan` could grant a candidate, best first.
+    #[inline]
+    pub fn localities(&self, id: CandidateId) -> &'static [Locality] {
+        match self.candidate(id) {
+            Candidate { target: Target::Unset | Target::NotSent, preference: Some(_), .. } => {
+                &[Locality::NamedNode, Locality::Rack, Locality::Elsewhere]
+            }
+            candidate => candidate.locality_as_proposed(&self.snapshot.nodes),
+        }
     }
 
     pub fn ignores_failures(&self, id: CandidateId) -> bool {

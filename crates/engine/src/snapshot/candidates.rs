@@ -135,10 +135,10 @@ pub struct Reader<'a, 'r> {
 }
 
 /// The messages in the order of their numbers, each with its index in the request.
-pub fn number<'a>(
-    messages: &'a [api::Candidate],
+pub fn number(
+    messages: &[api::Candidate],
     numbering: Numbering,
-) -> Result<Vec<(usize, &'a api::Candidate)>> {
+) -> Result<Vec<(usize, &api::Candidate)>> {
     let numbered = numbering.apply(messages, |candidate| &candidate.id);
     let is_sorted = numbering == Numbering::ByName;
     let (mut ids, mut last) =
@@ -177,7 +177,7 @@ impl<'a> Reader<'a, '_> {
     }
 
     #[inline]
-    fn read_one(&self, message: &'a api::Candidate) -> Result<Candidate<'a>> {
+    pub fn read_one(&self, message: &'a api::Candidate) -> Result<Candidate<'a>> {
         if message.count == Some(0) {
             return Err(Error::invalid("count", "must be at least 1"));
         }

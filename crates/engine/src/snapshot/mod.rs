@@ -2,6 +2,7 @@
 
 mod applications;
 mod candidates;
+mod containers;
 mod names;
 mod nodes;
 mod queues;
@@ -13,6 +14,7 @@ use schedpolicy_api as api;
 
 pub use applications::{Application, ApplicationId};
 pub use candidates::{Candidate, CandidateId, Locality, Preference, Target};
+pub use containers::Container;
 pub use names::{ResourceNames, non_negative};
 pub use nodes::{LocationId, NodeId, NodeResources, Nodes, sorted_set};
 pub use queues::{Queue, QueueId, ROOT};
@@ -31,6 +33,8 @@ pub struct Snapshot<'a> {
     /// The last stands for the candidates that name none.
     pub applications: Vec<Application<'a>>,
     pub candidates: Vec<Candidate<'a>>,
+    /// What they hold is already counted in the above.
+    pub containers: Vec<Container<'a>>,
     /// What the cluster has left.
     pub left: Resources,
 }
@@ -70,6 +74,7 @@ impl<'a> Snapshot<'a> {
         limits.check(Limit::Nodes, cluster.nodes.len(), "cluster.nodes")?;
         limits.check(Limit::Applications, cluster.applications.len(), "cluster.applications")?;
         limits.check(Limit::Queues, cluster.queues.len(), "cluster.queues")?;
+        limits.check(Limit::RunningContainers, cluster.containers.len(), "cluster.containers")?;
         limits.check(Limit::Candidates, candidates.len(), "candidates")?;
 
         let items = candidates.len().min(cluster.nodes.len() + cluster.applications.len());
@@ -80,6 +85,7 @@ impl<'a> Snapshot<'a> {
         );
         let mut names = ResourceNames::new(present?.into_iter().chain(asked?), limits)?;
         names.unshare(&policy.unshared_resources).under("policy")?;
+        names.set_device_resource(&policy.device_resource).under("policy.device_resource")?;
 
         let read_cluster = || {
             let nodes = Nodes::new(cluster, &names, numbering, call).under("cluster")?;
@@ -94,7 +100,7 @@ impl<'a> Snapshot<'a> {
         };
         let (numbered, rest) =
             call.join(items, || candidates::number(candidates, numbering), read_cluster);
-        let (mut nodes, queues, (applications, application_ids)) = rest?;
+        let (mut nodes, mut queues, (mut applications, application_ids)) = rest?;
         let reader = candidates::Reader {
             names: &names,
             nodes: &nodes,
@@ -104,17 +110,17 @@ impl<'a> Snapshot<'a> {
             has_queues: queues.len() > 1,
         };
         let candidates = reader.read(&numbered?, call)?;
+        let containers =
+            containers::read(&cluster.containers, &reader, numbering, call).under("cluster")?;
+        containers::hold(&containers, &names, &mut nodes, &mut queues, &mut applications)
+            .under("cluster")?;
+        let free = nodes.add_up(cluster, &names).under("cluster")?;
+        let (capacity, held) = (nodes.capacity.clone(), queues[ROOT].used.clone());
+        let left = if nodes.partial { capacity.minus(&held) } else { free };
         if nodes.all.is_empty() {
-            nodes.resources.push(NodeResources {
-                capacity: nodes.capacity.clone(),
-                held: queues[ROOT].used.clone(),
-            });
+            nodes.resources.push(NodeResources { capacity, held, devices: None });
         }
-        let left = match cluster.totals {
-            Some(_) => nodes.capacity.minus(&queues[ROOT].used),
-            None => nodes.free.clone(),
-        };
-        Ok(Self { names, nodes, queues, applications, candidates, left })
+        Ok(Self { names, nodes, queues, applications, candidates, containers, left })
     }
 
     pub fn has_queues(&self) -> bool {

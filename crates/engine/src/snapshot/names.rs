@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use schedpolicy_api as api;
 
+use crate::devices::Misfit;
 use crate::error::{Error, Path, Result, quoted};
 use crate::resources::{CPU, Caps, MEMORY, ResourceId, Resources};
 use crate::{Limit, Limits};
@@ -16,6 +17,10 @@ pub struct ResourceNames<'a> {
     extended: Vec<&'a str>,
     /// By resource id: whether it takes part in shares.
     pub shared: Vec<bool>,
+    /// The resource that comes in devices, if anything names it.
+    pub device: Option<ResourceId>,
+    /// By `Misfit`: the subject of a refusal.
+    pub misfits: [String; 3],
 }
 
 /// The extended names, with repeats.
@@ -31,7 +36,8 @@ pub fn in_cluster(cluster: &api::ClusterSnapshot) -> impl Iterator<Item = &str> 
         let of_users = queue.user_limits.iter().map(|limit| &limit.maximum);
         of_users.chain([&queue.maximum, &queue.master_maximum])
     });
-    in_resources(totals.chain(nodes).chain(applications).chain(queues))
+    let running = cluster.containers.iter().flat_map(|c| &c.request).map(|c| &c.resources);
+    in_resources(totals.chain(running).chain(nodes).chain(applications).chain(queues))
         .chain(maxima.flatten().flat_map(|caps| caps.extended.keys()).map(String::as_str))
 }
 
@@ -67,7 +73,8 @@ pub fn distinct<'a>(
 impl<'a> ResourceNames<'a> {
     pub fn new(mentioned: impl Iterator<Item = &'a str>, limits: &Limits) -> Result<Self> {
         let extended = distinct(mentioned, limits)?;
-        Ok(Self { shared: vec![true; STANDARD.len() + extended.len()], extended })
+        let shared = vec![true; STANDARD.len() + extended.len()];
+        Ok(Self { shared, extended, device: None, misfits: Default::default() })
     }
 
     pub fn unshare(&mut self, names: &[String]) -> Result<()> {
@@ -78,6 +85,20 @@ impl<'a> ResourceNames<'a> {
             }
         }
         Ok(())
+    }
+
+    pub fn set_device_resource(&mut self, name: &str) -> Result<()> {
+        if !name.is_empty() {
+            check_extended(name)?;
+            self.device = self.id(name).ok();
+            self.misfits = Misfit::WORDS.map(|words| format!("{name} {words}"));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn device_amount(&self, resources: &Resources) -> u64 {
+        self.device.map_or(0, |id| resources.get(id))
     }
 
     pub fn count(&self) -> usize {

@@ -3,10 +3,14 @@
 use foldhash::{HashMap, HashMapExt};
 use schedpolicy_api::{self as api, NodeState};
 
-use super::{Numbering, ResourceNames, accumulate, check_closable, check_name};
+use super::{Numbering, ResourceNames, accumulate, check_closable, check_name, non_negative};
 use crate::call::Call;
+use crate::devices::{Devices, MOST_DEVICES};
 use crate::error::{Error, Path, Result, known_enum};
-use crate::resources::Resources;
+use crate::resources::{ResourceId, Resources};
+
+/// In all the ledgers and states of a call.
+const BYTES_PER_DEVICE: usize = 48;
 
 pub type NodeId = usize;
 /// Nodes and racks share one set of names, because a list's entry can mean either.
@@ -22,10 +26,26 @@ pub struct Node<'a> {
     pub excluded_by: Option<LocationId>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct NodeResources {
     pub capacity: Resources,
     pub held: Resources,
+    /// None where the device resource is one amount.
+    pub devices: Option<Box<Devices>>,
+}
+
+impl NodeResources {
+    #[inline]
+    pub fn free(&self, id: ResourceId) -> u64 {
+        self.capacity.get(id).saturating_sub(self.held.get(id))
+    }
+
+    /// The most of a resource that one container could take.
+    #[inline]
+    pub fn headroom(&self, id: ResourceId, names: &ResourceNames) -> u64 {
+        let devices = self.devices.as_ref().filter(|_| names.device == Some(id));
+        devices.map_or(u64::MAX, |devices| devices.largest_request()).min(self.free(id))
+    }
 }
 
 impl Node<'_> {
@@ -65,8 +85,6 @@ pub struct Nodes<'a> {
     /// The totals count more schedulable nodes than were sent.
     pub some_not_sent: bool,
     pub capacity: Resources,
-    /// The sum over the schedulable nodes sent.
-    pub free: Resources,
     /// Schedulable nodes in the whole cluster.
     pub cluster_size: u32,
     pub open_count: u32,
@@ -89,13 +107,15 @@ impl<'a> Nodes<'a> {
             partial: cluster.totals.is_some(),
             some_not_sent: false,
             capacity: Resources::default(),
-            free: Resources::default(),
             cluster_size: 0,
             open_count: 0,
         };
         for (index, message) in numbering.apply(&cluster.nodes, |node| &node.name) {
             call.tick(index)?;
             nodes.push(message, names).at("nodes", index)?;
+            if message.device_count > 0 {
+                call.reserve(BYTES_PER_DEVICE * (8 + message.device_count as usize))?;
+            }
         }
         check_closable("excluded", &cluster.excluded)?;
         nodes.exclude();
@@ -111,6 +131,33 @@ impl<'a> Nodes<'a> {
         Ok(nodes)
     }
 
+    /// Adds up the capacity, once the nodes hold their listed containers. Returns what is free on
+    /// the schedulable ones.
+    pub(super) fn add_up(
+        &mut self,
+        cluster: &api::ClusterSnapshot,
+        names: &ResourceNames,
+    ) -> Result<Resources> {
+        let (mut capacity, mut all_free) = (Resources::default(), Resources::default());
+        for (node, resources) in self.all.iter().zip(&self.resources) {
+            let free = resources.capacity.minus(&resources.held);
+            let added = if node.schedulable {
+                all_free.add(&free);
+                accumulate(&mut capacity, &resources.capacity, names, "capacity")
+            } else if node.message.state() == NodeState::Draining {
+                accumulate(&mut capacity, &resources.capacity.minus(&free), names, "allocated")
+            } else {
+                Ok(())
+            };
+            let index = || cluster.nodes.element_offset(node.message).unwrap_or_default();
+            added.or_else(|error| Err(error).at("nodes", index()))?;
+        }
+        if !self.partial {
+            self.capacity = capacity;
+        }
+        Ok(all_free)
+    }
+
     fn push(&mut self, message: &'a api::Node, names: &ResourceNames) -> Result<()> {
         let location = self.intern(&message.name);
         let earlier = self.locations[location as usize].node.replace(self.all.len());
@@ -121,16 +168,11 @@ impl<'a> Nodes<'a> {
         }
         let capacity = names.read("capacity", &message.capacity)?;
         let allocated = names.read("allocated", &message.allocated)?;
-        let free = capacity.minus(&allocated);
+        let devices =
+            read_devices(message, [&capacity, &allocated].map(|all| names.device_amount(all)))?;
         let state = known_enum("state", message.state)?;
         let schedulable = matches!(state, NodeState::Unspecified | NodeState::Schedulable);
-        if schedulable {
-            accumulate(&mut self.capacity, &capacity, names, "capacity")?;
-            self.free.add(&free);
-            self.cluster_size += 1;
-        } else if state == NodeState::Draining {
-            accumulate(&mut self.capacity, &capacity.minus(&free), names, "allocated")?;
-        }
+        self.cluster_size += u32::from(schedulable);
         self.all.push(Node {
             message,
             location,
@@ -139,7 +181,7 @@ impl<'a> Nodes<'a> {
             is_tainted: !message.taints.is_empty(),
             excluded_by: None,
         });
-        self.resources.push(NodeResources { capacity, held: allocated });
+        self.resources.push(NodeResources { capacity, held: allocated, devices });
         Ok(())
     }
 
@@ -180,6 +222,44 @@ impl<'a> Nodes<'a> {
     /// Those of `names` that are a node or a rack, sorted, each once.
     pub fn known_locations<'n>(&self, names: impl Iterator<Item = &'n str>) -> Vec<LocationId> {
         sorted_set(names.filter_map(|name| self.location(name)))
+    }
+}
+
+/// `capacity` and `allocated` are of the device resource.
+fn read_devices(
+    message: &api::Node,
+    [capacity, allocated]: [u64; 2],
+) -> Result<Option<Box<Devices>>> {
+    let (count, listed) = (message.device_count as usize, message.device_allocated.len());
+    if count == 0 && listed == 0 {
+        return Ok(None);
+    }
+    let refuse = |field, problem: String| Err(Error::invalid(field, problem));
+    if listed != 0 && listed != count {
+        return refuse(
+            "device_allocated",
+            format!("has {listed} amounts, and device_count is {count}"),
+        );
+    } else if count > MOST_DEVICES {
+        return refuse("device_count", format!("{count} is over the limit of {MOST_DEVICES}"));
+    } else if capacity == 0 {
+        return refuse(
+            "device_count",
+            "needs policy.device_resource to name a resource that the node has".into(),
+        );
+    } else if !capacity.is_multiple_of(count as u64) {
+        return refuse("device_count", format!("{count} does not divide the capacity, {capacity}"));
+    }
+    let mut devices =
+        Devices { size: capacity / count as u64, held: smallvec::smallvec![0; count] };
+    for (index, &amount) in message.device_allocated.iter().enumerate() {
+        devices.held[index] = non_negative(amount).at("device_allocated", index)?;
+    }
+    match devices.held.iter().map(|&held| u128::from(held)).sum::<u128>() {
+        sum if sum == u128::from(allocated) => Ok(Some(Box::new(devices))),
+        sum => {
+            refuse("device_allocated", format!("adds up to {sum}, and allocated has {allocated}"))
+        }
     }
 }
 

@@ -120,9 +120,11 @@ fn message(descriptor: &DescriptorProto, index: impl Fn(&str) -> usize) -> Messa
 /// `tests/memory.rs` measures, rounded up.
 fn list(message: &str, field: &str) -> (Limit, usize, usize) {
     match (message, field) {
-        ("ClusterSnapshot", "nodes") => (Limit::Nodes, 1100, 0),
+        ("ClusterSnapshot", "nodes") => (Limit::Nodes, 1200, 0),
         ("ClusterSnapshot", "applications") => (Limit::Applications, 1200, 0),
         ("ClusterSnapshot", "queues") => (Limit::Queues, 2500, 0),
+        ("ClusterSnapshot", "containers") => (Limit::RunningContainers, 1100, 0),
+        (_, "devices" | "device_allocated") => (Limit::ListEntries, 24, 160),
         (_, "candidates") => (Limit::Candidates, 800, 0),
         ("RankRequest", "extended") => (Limit::ResourceNames, 128, 0),
         ("RankRequest" | "ExtendedColumn", _) => (Limit::Candidates, 20, 0),

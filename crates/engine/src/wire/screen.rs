@@ -23,6 +23,7 @@ pub struct Census {
     pub nodes: usize,
     pub applications: usize,
     queues: usize,
+    running: usize,
     entries: usize,
     cluster_pieces: usize,
     /// The length of the first field, if that is the snapshot's only piece.
@@ -54,6 +55,7 @@ impl Screen<'_> {
         self.census.cluster_pieces += usize::from(message.is_cluster);
         let mut counts = [0_u32; MAX_LISTS];
         let (mut has_name, mut containers) = (false, usize::from(message.count_field.is_some()));
+        let asked_before = self.census.containers;
         while !bytes.is_empty() {
             let key = varint(&mut bytes).ok_or_else(|| malformed(""))?;
             let number = (key >> 3) as usize;
@@ -79,7 +81,9 @@ impl Screen<'_> {
             };
             is_whole.ok_or_else(|| malformed(&field.name))?;
         }
-        self.census.containers += containers;
+        // The snapshot's containers are running, not asked for.
+        self.census.containers =
+            if message.is_cluster { asked_before } else { self.census.containers + containers };
         match message.fields.get(1) {
             Some(Some(name)) if message.needs_name && !has_name => {
                 Err(Error::empty(&name.name).into())
@@ -122,6 +126,7 @@ impl Screen<'_> {
         let length = match (limit, field.kind) {
             (Limit::Nodes, _) => bump(&mut census.nodes),
             (Limit::Applications, _) => bump(&mut census.applications),
+            (Limit::RunningContainers, _) => bump(&mut census.running),
             (Limit::Queues, _) => bump(&mut census.queues),
             (Limit::Candidates, Kind::Message(_)) => bump(&mut census.candidates),
             (Limit::Candidates, _) => *count as usize,

@@ -15,6 +15,7 @@ fn evaluate_orders_and_rejects_like_the_model() {
         let mut request = Generator::new(seed).evaluate();
         if seed % 8 == 7 {
             wait_for_locality(&mut request.candidates, &mut request.policy, seed);
+            request.candidates.iter_mut().for_each(|candidate| candidate.node = "n0".into());
         }
         let response = engine().evaluate(&request).unwrap();
         for (dominant, ordering) in

@@ -105,6 +105,7 @@ impl Generator {
                     effect: g.pick(&["e", "f"]),
                 })
             }),
+            ..Default::default()
         };
         (0..5).map(node).collect::<Vec<_>>()[..self.below(6) as usize].to_vec()
     }
@@ -242,6 +243,7 @@ impl Generator {
             nodes,
             applications,
             queues,
+            containers: Vec::new(),
         };
         let failures = FailurePolicy {
             max_failures: Some(1 + self.below(3)).filter(|&most| most != 3),
@@ -253,12 +255,70 @@ impl Generator {
             failures: Some(failures),
             node_locality_delay: self.below(4),
             rack_locality_delay: self.below(3),
+            device_resource: String::new(),
         };
-        EvaluateRequest {
+        let mut request = EvaluateRequest {
             cluster: Some(cluster),
             candidates,
             policy: Some(policy),
             ..Default::default()
+        };
+        if self.below(3) == 0 {
+            self.add_devices(&mut request);
+        }
+        self.add_containers(&mut request);
+        request
+    }
+
+    fn add_devices(&mut self, request: &mut EvaluateRequest) {
+        let unit = self.units[2];
+        request.policy.as_mut().unwrap().device_resource = "gpu".into();
+        let set = |resources: &mut Option<Resources>, amount| {
+            resources.get_or_insert_default().combine([("gpu", amount)], |_, amount| amount)
+        };
+        for node in &mut request.cluster.as_mut().unwrap().nodes {
+            node.device_count = self.below(4);
+            if node.device_count > 0 {
+                set(&mut node.capacity, unit * i64::from(node.device_count * (3 + self.below(2))));
+                let held = |g: &mut Self| unit * i64::from(g.sometimes(|g| g.below(6)));
+                node.device_allocated = (0..node.device_count).map(|_| held(self)).collect();
+                set(&mut node.allocated, node.device_allocated.iter().sum());
+            }
+        }
+        for candidate in &mut request.candidates {
+            set(
+                &mut candidate.resources,
+                unit * [0, 1, 1, 2, 2, 3, 4, 5, 6, 8][self.below(10) as usize],
+            );
+        }
+        // Enough of a mix for Pack to weigh.
+        let many = request
+            .candidates
+            .iter_mut()
+            .find(|c| c.gang.is_empty() && c.resources.as_ref().unwrap().amount("gpu") > 0);
+        many.filter(|_| self.below(3) > 0).into_iter().for_each(|many| many.count = Some(32));
+    }
+
+    /// Some of the candidates also run already.
+    fn add_containers(&mut self, request: &mut EvaluateRequest) {
+        let cluster = request.cluster.as_mut().unwrap();
+        for candidate in &request.candidates {
+            let Some(node) = cluster.nodes.choose(&mut self.random).filter(|_| self.below(6) == 0)
+            else {
+                continue;
+            };
+            let amount = candidate.resources.as_ref().unwrap().amount("gpu");
+            let size =
+                node.capacity.as_ref().unwrap().amount("gpu").checked_div(node.device_count.into());
+            let names_one =
+                size.is_some_and(|size| (1..=size).contains(&amount)) && self.below(2) == 0;
+            let devices = Vec::from_iter(names_one.then(|| self.below(node.device_count)));
+            if size.is_none_or(|size| {
+                amount < size || (amount % size == 0 && amount / size <= node.device_count.into())
+            }) {
+                let request = Some(Candidate { count: None, ..candidate.clone() });
+                cluster.containers.push(Container { request, node: node.name.clone(), devices });
+            }
         }
     }
 

@@ -16,6 +16,7 @@ fn shuffle(
     cluster.nodes.shuffle(&mut generator.random);
     cluster.queues.shuffle(&mut generator.random);
     cluster.applications.shuffle(&mut generator.random);
+    cluster.containers.shuffle(&mut generator.random);
     candidates.shuffle(&mut generator.random);
 }
 
@@ -63,6 +64,11 @@ fn change_units(cluster: &mut Option<ClusterSnapshot>, candidates: &mut [Candida
         caps.cpu_millis = caps.cpu_millis.map(|cap| cap * factor("cpu"));
         caps.extended.iter_mut().for_each(|(name, cap)| *cap *= factor(name));
     }
+    cluster
+        .nodes
+        .iter_mut()
+        .flat_map(|node| &mut node.device_allocated)
+        .for_each(|held| *held *= factor("gpu"));
     let all = (cluster.totals.iter_mut().map(|totals| &mut totals.capacity))
         .chain(cluster.nodes.iter_mut().flat_map(|node| [&mut node.capacity, &mut node.allocated]))
         .chain(
@@ -74,6 +80,7 @@ fn change_units(cluster: &mut Option<ClusterSnapshot>, candidates: &mut [Candida
         .chain(cluster.queues.iter_mut().flat_map(|q| {
             [&mut q.guaranteed, &mut q.other_allocated, &mut q.other_master_allocated]
         }))
+        .chain(cluster.containers.iter_mut().flat_map(|c| &mut c.request).map(|c| &mut c.resources))
         .chain(candidates.iter_mut().map(|candidate| &mut candidate.resources));
     for resources in all.flatten() {
         *resources =

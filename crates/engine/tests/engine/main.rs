@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod against_model;
+mod devices;
 mod entitlements;
 mod explanations;
 mod gangs;

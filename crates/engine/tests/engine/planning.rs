@@ -151,7 +151,7 @@ fn large_rounds_agree_with_the_model() {
                 }
                 _ => json!({"key": "host", "values": [format!("{index}"), "7"]}),
             };
-            let locality = (index % 4 == 0).then(|| json!({"racks": ["r1"]}));
+            let locality = index.is_multiple_of(4).then(|| json!({"racks": ["r1"]}));
             let resources = json!({"memory": 2 + index % 5, "cpu": 1 + index % 4});
             json!({"id": format!("c{index:03}"), "priorityRank": index % 2, "resources": resources, "nodeRequirements": [requirement], "locality": locality})
         };

@@ -217,7 +217,12 @@ fn each_limit_admits_its_maximum_and_refuses_one_more() {
         json!({"cluster": {"queues": [{"name": "q"}], "applications": [{"id": "a", "queue": "q"}]}, "candidates": candidates})
     }
     type Case = (Limit, fn(&mut Limits) -> &mut usize, fn(usize) -> Value);
-    let cases: [Case; 12] = [
+    let cases: [Case; 13] = [
+        (
+            Limit::RunningContainers,
+            |l| &mut l.max_running_containers,
+            |n| json!({"cluster": {"totals": {}, "containers": each(n, |id| json!({"request": {"id": id}}))}}),
+        ),
         (
             Limit::Nodes,
             |l| &mut l.max_nodes,
@@ -311,7 +316,7 @@ fn rows_and_pieces_of_one_message_count_towards_the_limits() {
 
 #[test]
 fn the_screen_counts_one_container_where_no_count_is_given() {
-    let request: PlanRequest = message!({"candidates": [{"id": "a"}, {"id": "b", "count": 4}]});
+    let request: PlanRequest = message!({"cluster": {"containers": [{"request": {"id": "runs"}}]}, "candidates": [{"id": "a"}, {"id": "b", "count": 4}]});
     assert_eq!(engine().screen(Method::Plan, request.encode_to_vec()).unwrap().containers(), 5);
 }
 

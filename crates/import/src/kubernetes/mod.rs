@@ -23,8 +23,9 @@ pub struct Importer {
     group_by_label: Option<String>,
     nodes: BTreeMap<String, api::Node>,
     seen_pods: HashSet<String>,
-    held_on_node: BTreeMap<String, api::Resources>,
-    held_by_application: BTreeMap<String, api::Resources>,
+    running: Vec<api::Container>,
+    /// Each with what it holds on nodes that are not in the input.
+    applications: BTreeMap<String, api::Resources>,
     pending: Vec<(api::Candidate, Labels)>,
     repellers: Repellers,
     gated: BTreeSet<String>,
@@ -69,32 +70,46 @@ impl Importer {
             Some(key) => (objects::label(&pod.labels, key).filter(|value| !value.is_empty()))
                 .map_or_else(|| format!("namespace/{namespace}"), str::to_owned),
         };
-        let amounts = || pod.requests.iter().map(|(name, amount)| (&**name, *amount));
-        match pod.state {
-            objects::State::Bound { node, repels } => {
+        let resources =
+            Some(pod.requests.iter().map(|(name, amount)| (&**name, *amount)).collect());
+        let candidate = match pod.state {
+            objects::State::Bound { node, priority, repels } => {
                 self.repellers.add(namespace, repels);
-                for held in
-                    [self.held_on_node.entry(node), self.held_by_application.entry(application)]
-                {
-                    held.or_default().combine(amounts(), i64::saturating_add);
-                }
+                let request =
+                    api::Candidate { id: pod.id, resources, priority, ..Default::default() };
+                let container =
+                    api::Container { request: Some(request), node, devices: Vec::new() };
+                self.running.push_mut(container).request.get_or_insert_default()
             }
-            objects::State::Gated => drop(self.gated.insert(pod.id)),
+            objects::State::Gated => {
+                self.gated.insert(pod.id);
+                return;
+            }
             objects::State::Pending(waiting) => {
-                self.held_by_application.entry(application.clone()).or_default();
-                let resources = Some(amounts().collect());
-                self.pending.push((
-                    api::Candidate { id: pod.id, application, resources, ..*waiting },
-                    pod.labels,
-                ));
+                &mut self
+                    .pending
+                    .push_mut((api::Candidate { id: pod.id, resources, ..*waiting }, pod.labels))
+                    .0
             }
-        }
+        };
+        candidate.application.clone_from(&application);
+        self.applications.entry(application).or_default();
     }
 
     pub fn finish(mut self) -> Import {
-        for node in self.nodes.values_mut() {
-            node.allocated = self.held_on_node.remove(&node.name);
+        let mut missing_nodes = BTreeSet::new();
+        for container in
+            self.running.extract_if(.., |container| !self.nodes.contains_key(&container.node))
+        {
+            let api::Candidate { application, resources, .. } =
+                container.request.unwrap_or_default();
+            let held = self.applications.entry(application).or_default();
+            held.combine(resources.unwrap_or_default().amounts(), i64::saturating_add);
+            missing_nodes.insert(container.node);
         }
+        self.running.sort_by_cached_key(|container| {
+            container.request.as_ref().map(|request| request.id.clone())
+        });
         self.pending.sort_unstable_by(|a, b| a.0.id.cmp(&b.0.id));
         let mut unmodelled: BTreeMap<String, Vec<&str>> = BTreeMap::new();
         for (candidate, labels) in &mut self.pending {
@@ -118,7 +133,7 @@ impl Importer {
             .collect();
         for (names, what) in [
             (some_of(&self.gated), "left out until their scheduling gates are lifted"),
-            (some_of(self.held_on_node.keys()), "pods run on nodes that are not in the input"),
+            (some_of(&missing_nodes), "pods run on nodes that are not in the input"),
             (some_of(&self.other_kinds), "objects of other kinds were skipped"),
         ] {
             notes.extend((!names.is_empty()).then(|| format!("{what}: {names}")));
@@ -140,7 +155,8 @@ impl Importer {
         let request = api::EvaluateRequest {
             cluster: Some(api::ClusterSnapshot {
                 nodes: self.nodes.into_values().collect(),
-                applications: self.held_by_application.into_iter().map(application).collect(),
+                applications: self.applications.into_iter().map(application).collect(),
+                containers: self.running,
                 ..Default::default()
             }),
             candidates: self.pending.into_iter().map(|(candidate, _)| candidate).collect(),

@@ -46,6 +46,7 @@ pub struct Pod {
 pub enum State {
     Bound {
         node: String,
+        priority: Option<i32>,
         repels: Vec<PodTerm>,
     },
     Gated,
@@ -221,12 +222,16 @@ fn pod(Object { metadata, spec, status, .. }: Object) -> Option<Pod> {
     let requests = requests::amounts(&requests::of_pod(&spec, &status))
         .map(|(name, amount)| (name.into(), amount))
         .collect();
+    let priority = Some(spec.priority).filter(|&priority| priority != 0);
     let state = if is_bound {
-        State::Bound { node: spec.node_name, repels: spec.affinity.pod_anti_affinity.required }
+        State::Bound {
+            node: spec.node_name,
+            priority,
+            repels: spec.affinity.pod_anti_affinity.required,
+        }
     } else if !spec.scheduling_gates.is_empty() {
         State::Gated
     } else {
-        let priority = Some(spec.priority).filter(|&priority| priority != 0);
         State::Pending(Box::new(api::Candidate {
             priority,
             submitted_at: metadata.creation_timestamp,

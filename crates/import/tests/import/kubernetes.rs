@@ -103,13 +103,16 @@ fn pods_hold_wait_or_are_left_out_by_their_state() {
     let waiting = json!({"id": "ns/waiting", "application": "ns", "priority": 1000, "submittedAt": "2026-01-01T12:00:00Z", "resources": asked("1", "1Gi")});
     assert_eq!(request.candidates, [message!(waiting)]);
     assert_eq!(request.policy.unwrap().unshared_resources, ["pods"]);
-    let nodes = request.cluster.unwrap().nodes;
+    let schedpolicy_api::ClusterSnapshot { nodes, containers, applications, .. } =
+        request.cluster.unwrap();
     assert_eq!(
         nodes.iter().map(|node| node.state()).collect::<Vec<_>>(),
         [NodeState::Draining, NodeState::Down, NodeState::Unspecified]
     );
     assert_eq!(nodes[2].capacity, message!({"cpu": "7910m", "memory": "8Gi", "pods": 110}));
-    assert_eq!(nodes[2].allocated, asked("1", "1Gi"));
+    let bound = json!({"id": "ns/bound", "application": "ns", "resources": asked("1", "1Gi")});
+    assert_eq!(containers, [message!({"request": bound, "node": "ready"})]);
+    assert_eq!((&nodes[2].allocated, &applications[0].allocated), (&None, &None));
     assert_eq!(notes, ["left out until their scheduling gates are lifted: ns/gated"]);
 }
 

@@ -1,5 +1,7 @@
 //! A request as YAML to edit, with resources written as people write them.
 
+use std::mem::take;
+
 use anyhow::Result;
 use schedpolicy_api::EvaluateRequest;
 use serde::Serialize;
@@ -20,32 +22,44 @@ const RESOURCE_FIELDS: [&str; 9] = [
 
 /// Lists go out item by item, so that a large request is never copied whole.
 pub fn editable(mut request: EvaluateRequest) -> Result<()> {
-    let cluster = request.cluster.take().unwrap_or_default();
+    let mut cluster = request.cluster.take().unwrap_or_default();
     super::text("cluster:\n")?;
-    list("  ", "nodes", cluster.nodes)?;
-    list("  ", "queues", cluster.queues)?;
-    list("  ", "applications", cluster.applications)?;
-    list("", "candidates", std::mem::take(&mut request.candidates))?;
-    if request == EvaluateRequest::default() {
-        Ok(())
-    } else {
-        super::text(&serde_saphyr::to_string(&request)?)
-    }
+    list("  ", "nodes", take(&mut cluster.nodes))?;
+    list("  ", "queues", take(&mut cluster.queues))?;
+    list("  ", "applications", take(&mut cluster.applications))?;
+    list("  ", "containers", take(&mut cluster.containers))?;
+    write("  ", &cluster)?;
+    list("", "candidates", take(&mut request.candidates))?;
+    write("", &request)
 }
 
 fn list(indent: &str, name: &str, items: Vec<impl Serialize>) -> Result<()> {
     super::text(&format!("{indent}{name}:{}\n", if items.is_empty() { " []" } else { "" }))?;
-    for item in items {
-        let mut item = serde_json::to_value(item)?;
-        for field in RESOURCE_FIELDS {
-            if let Some(Value::Object(resources)) = item.get_mut(field) {
-                *resources = as_typed(std::mem::take(resources));
-            }
-        }
-        let yaml = serde_saphyr::to_string(&[item])?;
-        super::text(&yaml.lines().map(|line| format!("{indent}{line}\n")).collect::<String>())?;
+    items.into_iter().try_for_each(|item| write(indent, &[item]))
+}
+
+/// A message with no field set writes nothing.
+fn write(indent: &str, message: &impl Serialize) -> Result<()> {
+    let mut value = serde_json::to_value(message)?;
+    if value.as_object().is_some_and(Map::is_empty) {
+        return Ok(());
     }
-    Ok(())
+    retype_resources(&mut value);
+    let yaml = serde_saphyr::to_string(&value)?;
+    super::text(&yaml.lines().map(|line| format!("{indent}{line}\n")).collect::<String>())
+}
+
+fn retype_resources(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(retype_resources),
+        Value::Object(fields) => fields.iter_mut().for_each(|(name, field)| match field {
+            Value::Object(amounts) if RESOURCE_FIELDS.contains(&name.as_str()) => {
+                *amounts = as_typed(take(amounts))
+            }
+            _ => retype_resources(field),
+        }),
+        _ => {}
+    }
 }
 
 fn as_typed(resources: Map<String, Value>) -> Map<String, Value> {

@@ -14,20 +14,19 @@ pub fn plan(response: &PlanResponse) -> String {
         text += &format!("The line is held for {}.\n", plain(&response.held_for));
     }
 
-    let (mut order, mut nodes) = (Vec::new(), HashMap::<_, BTreeMap<&str, usize>>::new());
+    let (mut order, mut nodes) = (Vec::new(), HashMap::<_, BTreeMap<(&str, &[u32]), usize>>::new());
     for grant in &response.grants {
         let of_candidate = nodes.entry(&grant.candidate_id).or_default();
         order.extend(of_candidate.is_empty().then_some(&grant.candidate_id));
-        *of_candidate.entry(&grant.node).or_default() += 1;
+        *of_candidate.entry((&grant.node, &grant.devices)).or_default() += 1;
     }
     let granted = order.into_iter().map(|id| {
-        let named = nodes[id].iter().filter(|(node, _)| !node.is_empty());
-        let places =
-            named.map(
-                |(node, &count)| {
-                    if count == 1 { node.to_string() } else { format!("{node} ×{count}") }
-                },
-            );
+        let named = nodes[id].iter().filter(|((node, _), _)| !node.is_empty());
+        let places = named.map(|((node, devices), &count)| {
+            let place =
+                if devices.is_empty() { node.to_string() } else { format!("{node} {devices:?}") };
+            if count == 1 { place } else { format!("{place} ×{count}") }
+        });
         vec![
             id.clone(),
             nodes[id].values().sum::<usize>().to_string(),

@@ -182,16 +182,15 @@ impl World {
         {
             refusals.retain(|refusal| refusal.0 != Reason::NodeFailing);
         }
-        let lacking = self.lacking(candidate, |resource| self.free(node, resource));
+        let lacking = self.node_lacks(candidate, node);
         refusals.into_iter().chain(lacking.map(|name| (Reason::DoesNotFit, name))).next()
     }
 
     fn all_its_nodes_fail(&self, candidate: &Candidate) -> bool {
-        let holds_it = |node: &&Node| {
-            let capacity = amounts(&node.capacity);
-            schedulable(node) && self.lacking(candidate, |name| get(&capacity, name)).is_none()
-        };
-        let failing: Vec<bool> = (self.cluster.nodes.iter().filter(holds_it))
+        let emptied = self.emptied();
+        let holds_it =
+            |node: &&Node| schedulable(node) && emptied.node_lacks(candidate, node).is_none();
+        let failing: Vec<bool> = (emptied.cluster.nodes.iter().filter(holds_it))
             .map(|node| self.constraints_broken(candidate, node))
             .filter(|broken| broken.iter().all(|refusal| refusal.0 == Reason::NodeFailing))
             .map(|broken| !broken.is_empty())

@@ -1,6 +1,7 @@
 //! The rules of `docs/rules.md`, as plainly as they can be written: exact rationals, names instead
 //! of ids, and everything worked out afresh at every step. It shares no code with the engine.
 
+mod devices;
 mod eligibility;
 mod order;
 mod pending;
@@ -62,11 +63,13 @@ pub struct World {
     pub dominant: bool,
     pub capacity: Amounts,
     pub granted: Vec<(Candidate, String)>,
+    granted_devices: Vec<Vec<u32>>,
 }
 
 impl World {
     pub fn new(cluster: &Option<ClusterSnapshot>, policy: &Option<Policy>, dominant: bool) -> Self {
-        let cluster = cluster.clone().unwrap_or_default();
+        let mut cluster = cluster.clone().unwrap_or_default();
+        devices::fold_containers(&mut cluster, &policy.clone().unwrap_or_default().device_resource);
         let counted = |node: &Node| match node.state() {
             NodeState::Down => Amounts::new(),
             NodeState::Draining => (amounts(&node.capacity).into_iter())
@@ -86,13 +89,17 @@ impl World {
             dominant,
             capacity,
             granted: Vec::new(),
+            granted_devices: Vec::new(),
         }
     }
 
     /// The same cluster with nothing running.
     fn emptied(&self) -> Self {
         let mut world = Self { granted: Vec::new(), ..self.clone() };
-        world.cluster.nodes.iter_mut().for_each(|node| node.allocated = None);
+        for node in &mut world.cluster.nodes {
+            node.allocated = None;
+            node.device_allocated.fill(0);
+        }
         for application in &mut world.cluster.applications {
             (application.allocated, application.master_allocated) = (None, None);
         }

@@ -51,7 +51,10 @@ impl<'a> Round<'a> {
         let mut nodes: Vec<_> = self.world.cluster.nodes.iter().collect();
         nodes.retain(|node| may_be_on(candidate, &node.name));
         nodes.sort_by_cached_key(|node| {
-            (self.world.locality(candidate, &node.name), self.preference(node), &node.name)
+            let (locality, (has_scarce, fit)) =
+                (self.world.locality(candidate, &node.name), self.preference(node));
+            let loss = self.least_loss(candidate, &node.name).filter(|_| locality % 2 == 1);
+            (locality, has_scarce, loss.map(|(loss, _)| loss), fit, &node.name)
         });
         let pool = self.world.cluster.nodes.is_empty().then(String::new);
         let names = nodes.into_iter().map(|node| node.name.clone()).chain(pool);
@@ -102,31 +105,52 @@ impl<'a> Round<'a> {
         let mut trial = self.clone();
         let greedily = unit.iter().zip(&options).all(|(&member, options)| {
             let best = trial.nodes_for(member).into_iter().find(|node| options.contains(node));
-            best.map(|node| trial.world.granted.push((member.clone(), node))).is_some()
+            let best = best.and_then(|node| Some((trial.least_loss(member, &node)?.1, node)));
+            best.map(|(devices, node)| trial.world.grant(member, &node, &devices)).is_some()
         });
-        if greedily { Some(trial.world) } else { self.search(unit, &options, &mut BTreeSet::new()) }
+        let places = |(member, nodes): (&&Candidate, Vec<String>)| {
+            let on = |node: String| {
+                self.world.ways(member, &node).into_iter().map(move |way| (node.clone(), way))
+            };
+            nodes.into_iter().flat_map(on).collect()
+        };
+        let places: Vec<_> = unit.iter().zip(options).map(places).collect();
+        if greedily { Some(trial.world) } else { self.search(unit, &places, &mut BTreeSet::new()) }
     }
 
     fn search(
         &self,
         unit: &[&Candidate],
-        options: &[Vec<String>],
-        tried: &mut BTreeSet<Vec<(String, String)>>,
+        places: &[Vec<Place>],
+        tried: &mut BTreeSet<Vec<(String, Place)>>,
     ) -> Option<World> {
         let Some((&member, rest)) = unit.split_first() else { return Some(self.world.clone()) };
+        let placed = self.world.granted.iter().zip(&self.world.granted_devices);
         let mut placed: Vec<_> =
-            self.world.granted.iter().map(|(c, node)| (c.id.clone(), node.clone())).collect();
+            placed.map(|((c, node), way)| (c.id.clone(), (node.clone(), way.clone()))).collect();
         placed.sort();
         if !tried.insert(placed) {
             return None;
         }
-        options[0].iter().filter(|node| self.refusal(member, node).is_none()).find_map(|node| {
-            let mut trial = self.clone();
-            trial.world.granted.push((member.clone(), node.clone()));
-            trial.search(rest, &options[1..], tried)
-        })
+        places[0].iter().filter(|(node, _)| self.refusal(member, node).is_none()).find_map(
+            |(node, way)| {
+                // Whole devices are all alike, so any free ones will do.
+                let ways = self.world.ways(member, node);
+                let way = if self.world.takes_part_of_a_device(member, node) {
+                    ways.iter().find(|other| *other == way)?
+                } else {
+                    &ways[0]
+                };
+                let mut trial = self.clone();
+                trial.world.grant(member, node, way);
+                trial.search(rest, &places[1..], tried)
+            },
+        )
     }
 }
+
+/// A node, and devices on it.
+type Place = (String, Vec<u32>);
 
 fn may_be_on(candidate: &Candidate, node: &str) -> bool {
     candidate.node.is_empty() || candidate.node == node

@@ -1,5 +1,8 @@
+use std::rc::Rc;
+
 use schedpolicy_api::*;
 
+use super::devices::{Mix, mix};
 use super::{Contender, World, amounts, sum};
 
 /// Without summaries, entitlements, blacklists and warnings.
@@ -18,8 +21,13 @@ pub fn plan(request: &PlanRequest) -> PlanResponse {
         }
     };
     let pending = round.pending(&held_for);
-    let grant = |(candidate, node): (Candidate, String)| Grant { candidate_id: candidate.id, node };
-    let grants = round.world.granted.into_iter().map(grant).collect();
+    let grant = |((candidate, node), devices): ((Candidate, String), _)| Grant {
+        candidate_id: candidate.id,
+        node,
+        devices,
+    };
+    let grants =
+        round.world.granted.into_iter().zip(round.world.granted_devices).map(grant).collect();
     PlanResponse { grants, held_for, pending, ..Default::default() }
 }
 
@@ -27,12 +35,14 @@ pub fn plan(request: &PlanRequest) -> PlanResponse {
 pub struct Round<'a> {
     pub world: World,
     pub request: &'a PlanRequest,
+    pub mix: Rc<Option<Mix>>,
 }
 
 impl<'a> Round<'a> {
     pub fn new(request: &'a PlanRequest) -> Self {
         let dominant = request.calculator() != Calculator::Default;
-        Self { world: World::new(&request.cluster, &request.policy, dominant), request }
+        let world = World::new(&request.cluster, &request.policy, dominant);
+        Self { mix: Rc::new(mix(request, &world)), world, request }
     }
 
     pub fn remaining(&self, candidate: &Candidate) -> u32 {
