@@ -71,5 +71,5 @@ for name, (head, dump, separator, tail) in FORMATS.items():
         seconds, size = time.perf_counter() - start, os.path.getsize(file.name)
         print(f"{name}: {size >> 20} MiB in {seconds:.1f} s, with {usage.ru_maxrss >> 10} MiB")
         output.seek(0)
-        assert status == 0 and sum(b'"application":' in line for line in output) == PODS // 10
+        assert status == 0 and sum(b'"application":' in line for line in output) == PODS
         assert usage.ru_maxrss << 10 < 2 * size

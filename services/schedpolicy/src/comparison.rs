@@ -8,7 +8,7 @@ use schedpolicy_api::{
 use serde::Serialize;
 
 const NOT_MODELLED: [&str; 5] = [
-    "user limits",
+    "user limits that the request does not state",
     "limits on running applications",
     "preemption and reservations",
     "rounding up to a minimum allocation",

@@ -49,12 +49,25 @@ impl Demand {
         }
     }
 
-    /// After about `fraction` more of the whole. It goes in steps of a round number that is small
-    /// beside the fraction `fair`, so that round shares come out round.
+    /// Whether it needs more of a resource, and `room` is too little to go on.
+    pub fn is_stopped_by(&self, id: ResourceId, room: u64) -> bool {
+        let furthest = self.progress_within(id, room);
+        furthest == self.progress || (room == 0 && furthest < u64::MAX)
+    }
+
+    /// After about `fraction` more of the whole. It goes in steps that are small beside the fraction
+    /// `fair`: whole containers as in `Plan`, or else a round number, so that round shares come out so.
     pub fn progress_after(&self, fraction: f64, fair: f64) -> u64 {
         let units = |fraction: f64| (fraction * self.whole() as f64).round() as u64;
         let base: u64 = if self.dominant == MEMORY { 2 } else { 10 };
-        let step = base.pow(units(fair.min(1.0) / 1024.0).max(1).ilog(base));
+        let step = match self.whole() / self.pieces {
+            container
+                if container * self.pieces == self.whole() && container <= units(fair / 8.0) =>
+            {
+                container
+            }
+            _ => base.pow(units(fair.min(1.0) / 1024.0).max(1).ilog(base)),
+        };
         (self.progress.saturating_add(units(fraction).max(step)) / step * step).min(self.whole())
     }
 
@@ -79,7 +92,7 @@ pub fn gather(rules: &Rules, call: &Call) -> Result<Vec<Demand>> {
         let known = totals.len();
         let (total, pieces) =
             totals.entry((leaf, amounts.clone().map(|(id, _)| id).collect())).or_default();
-        *pieces += u64::from(count);
+        *pieces += u64::from(count) * u64::from(!resources.is_zero());
         total.combine(amounts, |sum, amount| {
             sum.saturating_add(amount.saturating_mul(count.into()))
         });

@@ -181,10 +181,7 @@ impl Division<'_> {
                 .path(queue)
                 .chain([ROOT])
                 .flat_map(|queue| self.headroom(queue, &demand.total));
-            demand.is_met()
-                || rooms.any(|(id, room)| {
-                    room == 0 || demand.progress_within(id, room) == demand.progress
-                })
+            demand.is_met() || rooms.any(|(id, room)| demand.is_stopped_by(id, room))
         };
         for closed in demands.extract_if(.., is_closed).collect::<Vec<_>>() {
             closed.total.ids().for_each(|id| self.askers[id as usize] -= 1);

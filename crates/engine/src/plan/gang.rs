@@ -35,7 +35,7 @@ pub struct Gangs {
 }
 
 impl Gangs {
-    pub fn new(rules: &Rules, shapes: &Shapes) -> Self {
+    pub fn new(rules: &Rules, shapes: &Shapes) -> Result<Self> {
         let candidates = &rules.snapshot.candidates;
         let (mut members, mut known) = (Vec::<Vec<_>>::new(), HashMap::new());
         let mut indexes = Vec::new();
@@ -48,10 +48,8 @@ impl Gangs {
             indexes.resize(id, None);
             indexes.push(Some(index as u32));
         }
-        Self {
-            all: members.iter().map(|members| Gang::new(rules, shapes, members)).collect(),
-            indexes,
-        }
+        let all = members.iter().map(|members| Gang::new(rules, shapes, members));
+        Ok(Self { all: all.collect::<Result<_>>()?, indexes })
     }
 
     #[inline]
@@ -132,10 +130,10 @@ impl NodeCheck<'_> {
 }
 
 impl Gang {
-    fn new(rules: &Rules, shapes: &Shapes, members: &[CandidateId]) -> Self {
-        let mut members: Vec<_> = (members.iter())
-            .map(|&id| (allowed_nodes(rules, shapes, id), rules.size_of(rules.candidate(id)), id))
-            .collect();
+    fn new(rules: &Rules, shapes: &Shapes, members: &[CandidateId]) -> Result<Self> {
+        let key =
+            |&id| Ok((allowed_nodes(rules, shapes, id)?, rules.size_of(rules.candidate(id)), id));
+        let mut members = members.iter().map(key).collect::<Result<Vec<_>>>()?;
         members.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| rules.calculator.compare(&b.1, &a.1)));
         let role_of = |id: CandidateId| {
             let candidate = rules.candidate(id);
@@ -150,7 +148,7 @@ impl Gang {
             }
             gang.roles.push(start..gang.containers.len());
         }
-        gang
+        Ok(gang)
     }
 
     pub fn node_check<'a>(
@@ -243,18 +241,19 @@ impl Gang {
 }
 
 /// How many open nodes its labels, taints, strict locality and proposed node leave to a candidate.
-fn allowed_nodes(rules: &Rules, shapes: &Shapes, id: CandidateId) -> usize {
+fn allowed_nodes(rules: &Rules, shapes: &Shapes, id: CandidateId) -> Result<usize> {
     let (candidate, filter) = (rules.candidate(id), shapes.filter(id));
     let allows = |&node: &NodeId| {
         shapes.filter_sets[filter.set].contains(node)
             && !candidate.strictly_refuses(node, &rules.snapshot.nodes)
     };
-    match (candidate.target, candidate.preference.as_deref()) {
+    Ok(match (candidate.target, candidate.preference.as_deref()) {
         (Target::NotSent, _) => 0,
         (Target::Node(node), _) => allows(&node).into(),
         (_, Some(preference)) if preference.strict => {
+            shapes.budget.spend(shapes.sets.named(preference).count())?;
             sorted_set(shapes.sets.named(preference).filter(allows)).len()
         }
         _ => filter.length,
-    }
+    })
 }

@@ -69,7 +69,7 @@ pub fn plan(request: &api::PlanRequest, call: &Call) -> Result<api::PlanResponse
     let mut round = Round {
         cluster: placer(ledger).for_granting()?,
         emptied: placer(Ledger::emptied(snapshot)),
-        gangs: &Gangs::new(rules, shapes),
+        gangs: &Gangs::new(rules, shapes)?,
         hold_the_line: request.hold_the_line,
     };
     let held_for = round.run(leaves)?;

@@ -1,6 +1,5 @@
 //! One round, from the first grant to the last.
 
-use crate::rules::leaf_order::{Ask, LeafOrder};
 use smallvec::smallvec;
 
 use super::gang::{Attempt, Gangs};
@@ -9,6 +8,7 @@ use super::placer::{Blocker, Goal, Placer};
 use super::ready_queue::ReadyQueue;
 use crate::error::Result;
 use crate::ledger::Grants;
+use crate::rules::leaf_order::{Ask, LeafOrder};
 use crate::snapshot::{CandidateId, NodeId};
 
 /// A *unit* is what is granted at once: one container, or a whole gang.

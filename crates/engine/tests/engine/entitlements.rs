@@ -84,7 +84,7 @@ fn entitlements_follow_dominant_shares() {
 
 #[test]
 fn entitlements_stay_within_capacity_maxima_and_demand_and_waste_nothing() {
-    for seed in seeds(4000) {
+    for seed in seeds(4000).chain([24493]) {
         let request = Generator::new(seed).plan();
         let world = World::new(&request.cluster, &request.policy, true);
         let report = engine().plan(&request).unwrap().queues;
@@ -179,7 +179,7 @@ fn busy_tree(random: &mut StdRng) -> PlanRequest {
 /// From an empty cluster, in containers that are small beside it.
 #[test]
 fn plan_grants_the_entitlements_on_trees_with_guarantees_priorities_and_maxima() {
-    for seed in seeds(150) {
+    for seed in seeds(150).chain([1274]) {
         let mut random = StdRng::seed_from_u64(seed);
         let mut request = busy_tree(&mut random);
         let cluster = request.cluster.as_mut().unwrap();
