@@ -59,7 +59,10 @@ pub fn divide(rules: &Rules, demands: Vec<Demand>, call: &Call) -> Result<Vec<Re
     // The smallest slice, as a fraction of a leaf's part. The more demands, the coarser it is.
     let precision = (count as f64 / 32_768.0).min(1.0 / 32.0);
     // After so many slices they grow, which bounds the work whatever the weights and priorities.
-    let (patience, mut slices, mut next_weighing) = (1024 + 16 * count, 0, 0);
+    // A slice costs as much as the tree is deep and the resources are many, so then there are fewer.
+    let cost = snapshot.queues.last().map_or(0, |deepest| deepest.depth) * snapshot.names.count();
+    let patience = (16 * (1024 + 16 * count) / cost.max(16)).max(count + 1);
+    let (mut slices, mut next_weighing) = (0, 0);
     while let Some(leaf) = division.order.first_leaf() {
         if slices >= next_weighing {
             division.weigh();

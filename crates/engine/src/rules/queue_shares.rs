@@ -220,6 +220,9 @@ impl ScaledSum {
     fn amount(&self, resource: ResourceId, capacity: u64) -> u128 {
         let (Part { amount, per_level, .. }, Fraction(level, denominator)) =
             (self.parts[resource as usize], self.level);
+        if per_level == 0 {
+            return amount;
+        }
         let share = (product(per_level, level) >> FRACTION_BITS) / denominator;
         amount.saturating_add(share.as_u128() * u128::from(capacity))
     }
