@@ -1,6 +1,7 @@
 """A scheduler's loop over a simulated cluster, in which one node fails every task.
 
-The service remembers nothing, so the loop carries blacklists and missed offers between rounds.
+The service remembers nothing, so the loop carries blacklists, missed offers and reservations between
+rounds. When an urgent job arrives, it stops the containers that the service evicts for it.
 
     pip install -r examples/python/requirements.txt
     examples/python/generate
@@ -9,6 +10,7 @@ The service remembers nothing, so the loop carries blacklists and missed offers 
 
 import sys
 import time
+from itertools import count
 
 import grpc
 from schedpolicy.v1 import policy_pb2 as api
@@ -19,6 +21,9 @@ DEADLINE_SECONDS = 2.0
 ATTEMPTS = 5
 MAX_ROUNDS = 50
 BROKEN_NODE = "node-1"
+TASK_ROUNDS = 3
+URGENT_ROUND = 3
+container_numbers = count()
 
 
 def plan(service: PolicyServiceStub, request: api.PlanRequest) -> api.PlanResponse:
@@ -41,7 +46,7 @@ def first_request() -> api.PlanRequest:
     capacity = api.Resources(memory_bytes=8 * GIB, cpu_millis=2000)
     task = api.Resources(memory_bytes=GIB, cpu_millis=1000)
     nodes = [api.Node(name=f"node-{n}", rack=f"rack-{n}", capacity=capacity) for n in (1, 2, 3)]
-    applications = [api.Application(id=name) for name in ("scan", "train")]
+    applications = [api.Application(id=name) for name in ("scan", "train", "serve")]
     near_data = api.Locality(nodes=[BROKEN_NODE])
     return api.PlanRequest(
         cluster=api.ClusterSnapshot(nodes=nodes, applications=applications),
@@ -52,12 +57,38 @@ def first_request() -> api.PlanRequest:
             api.Candidate(id="step", application="train", resources=task, count=10),
         ],
         policy=api.Policy(node_locality_delay=2, rack_locality_delay=1),
+        hold_the_line=True,
+        preemption=api.Preemption(grounds=[api.GROUND_PRIORITY]),
     )
 
 
+def urgent_job() -> api.Candidate:
+    """It needs a whole node, and already knows of the broken one."""
+    whole_node = api.Resources(memory_bytes=GIB, cpu_millis=2000)
+    healthy = api.Locality(nodes=["node-2", "node-3"], strict=True, missed_offers=3)
+    return api.Candidate(
+        id="urgent", application="serve", resources=whole_node, count=1, priority=9, locality=healthy
+    )
+
+
+def collect_ended(request: api.PlanRequest) -> None:
+    """One round is one second. An evicted container takes a round to stop, and then asks again."""
+    request.cluster.now.seconds += 1
+    for container in list(request.cluster.containers):
+        age = request.cluster.now.seconds - container.started_at.seconds
+        if container.terminating:
+            request.candidates.append(container.request)
+        elif age >= TASK_ROUNDS:
+            print(f"  {container.request.id} finished on {container.node}")
+        else:
+            continue
+        request.cluster.containers.remove(container)
+
+
 def run_round(service: PolicyServiceStub, request: api.PlanRequest) -> None:
-    """Turns the request into the next round's. Tasks take one round, so nothing stays allocated."""
+    """Turns the request into the next round's."""
     response = plan(service, request)
+    collect_ended(request)
     applications = {application.id: application for application in request.cluster.applications}
     candidates = {candidate.id: candidate for candidate in request.candidates}
 
@@ -79,7 +110,20 @@ def run_round(service: PolicyServiceStub, request: api.PlanRequest) -> None:
             print(f"  {candidate.id} failed on {grant.node}")
         else:
             candidate.count -= 1
-            print(f"  {candidate.id} finished on {grant.node}")
+            container = request.cluster.containers.add(
+                request=candidate, node=grant.node, started_at=request.cluster.now
+            )
+            container.request.id = f"{candidate.id}-{next(container_numbers)}"
+            container.request.count = 1
+
+    victims = {eviction.container_id: eviction.candidate_id for eviction in response.evictions}
+    for container in request.cluster.containers:
+        if container.request.id in victims:
+            container.terminating = True
+            print(f"  {container.request.id} is evicted for {victims[container.request.id]}")
+
+    del request.reservations[:]
+    request.reservations.extend(response.reservations)
 
     unfinished = [candidate for candidate in request.candidates if candidate.count > 0]
     del request.candidates[:]
@@ -93,8 +137,10 @@ def main(address: str) -> None:
         service, request = PolicyServiceStub(channel), first_request()
         for number in range(1, MAX_ROUNDS + 1):
             print(f"round {number}")
+            if number == URGENT_ROUND:
+                request.candidates.append(urgent_job())
             run_round(service, request)
-            if not request.candidates:
+            if not request.candidates and not request.cluster.containers:
                 print(f"all tasks finished in {number} rounds")
                 return
     sys.exit(f"tasks were left after {MAX_ROUNDS} rounds")

@@ -11,6 +11,7 @@ mod hard_rounds;
 mod openb;
 mod packing;
 mod plot;
+mod preemption;
 mod rank;
 mod released;
 mod rounds;
@@ -31,7 +32,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 struct Flags {
     /// The sections to run; by default all
-    #[arg(value_parser = ["rank", "limit", "evaluate", "small", "plan", "hard", "scale", "packing", "released"])]
+    #[arg(value_parser = ["rank", "limit", "evaluate", "small", "plan", "hard", "preemption", "scale", "packing", "released"])]
     sections: Vec<String>,
     /// The folder with the openb trace's CSV files, absolute or from the repository's root
     #[arg(long)]
@@ -42,7 +43,7 @@ struct Flags {
     /// Another build of schedpolicy, to run side by side with this one
     #[arg(long)]
     released: Option<PathBuf>,
-    /// Only the rows of `plan`, `hard`, `scale`, `packing` and `released` whose names hold this text
+    /// Only the rows of `plan`, `hard`, `preemption`, `scale`, `packing` and `released` whose names hold this text
     #[arg(long, default_value = "")]
     rows: String,
     /// Be the floor's server, answering with the bytes of this file
@@ -60,7 +61,7 @@ fn main() {
     }
     std::env::set_current_dir(support::ROOT).unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let sections: [(&str, &dyn Fn()); 9] = [
+    let sections: [(&str, &dyn Fn()); 10] = [
         ("rank", &|| {
             rank::against_hadoop(&runtime, flags.openb.as_deref(), flags.plots.as_deref())
         }),
@@ -69,6 +70,7 @@ fn main() {
         ("small", &|| service::small_calls(&runtime)),
         ("plan", &|| rounds::plan(&flags.rows)),
         ("hard", &|| hard_rounds::run(&flags.rows)),
+        ("preemption", &|| preemption::run(&flags.rows)),
         ("scale", &|| rounds::scale(&flags.rows)),
         ("packing", &|| packing::run(&flags)),
         ("released", &|| released::side_by_side(&runtime, &flags)),

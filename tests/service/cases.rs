@@ -1,6 +1,7 @@
 //! The cases in `tests/cases`. Each has `about`, `rpc` and `request`, and any of:
 //! - `response`: each field shown must be equal; a list must match in length and order;
-//! - `granted`: how many grants each candidate gets;
+//! - `granted`, `reserved`: how many grants, or reservations, each candidate gets;
+//! - `evicted`: how many containers each application loses;
 //! - `warns`: a warning must hold this text;
 //! - `invalid`: the path that INVALID_ARGUMENT must name.
 
@@ -68,12 +69,24 @@ async fn run(file: &str) {
             case.get("response").is_none_or(|expected| matches(expected, &response)),
             "{about}: {response:#}"
         );
-        if let Some(expected) = case.get("granted") {
-            let mut granted: BTreeMap<&str, u32> = BTreeMap::new();
-            for grant in response["grants"].as_array().into_iter().flatten() {
-                *granted.entry(grant["candidateId"].as_str().unwrap()).or_default() += 1;
+        let application_of = |id: &Value| {
+            let containers = case["request"]["cluster"]["containers"].as_array().unwrap();
+            let victim = containers.iter().find(|container| container["request"]["id"] == *id);
+            victim.unwrap()["request"]["application"].clone()
+        };
+        for (key, list) in
+            [("granted", "grants"), ("reserved", "reservations"), ("evicted", "evictions")]
+        {
+            let mut counts: BTreeMap<String, u32> = BTreeMap::new();
+            for entry in response[list].as_array().into_iter().flatten() {
+                let name =
+                    entry.get("containerId").map_or(entry["candidateId"].clone(), application_of);
+                *counts.entry(name.as_str().unwrap().into()).or_default() += 1;
             }
-            assert_eq!(&json!(granted), expected, "{about}");
+            assert!(
+                case.get(key).is_none_or(|expected| json!(counts) == *expected),
+                "{about}: {key} {counts:?}"
+            );
         }
     }
 }
@@ -104,8 +117,8 @@ async fn rules() {
 }
 
 #[tokio::test]
-async fn devices() {
-    run("devices").await;
+async fn over_time() {
+    run("over-time").await;
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use crate::read;
 use crate::support::{Server, schedpolicy};
 
 /// Standard output, or else standard error.
-fn run(arguments: &str, input: impl AsRef<[u8]>) -> Result<String, String> {
+pub fn run(arguments: &str, input: impl AsRef<[u8]>) -> Result<String, String> {
     let mut command = schedpolicy();
     let mut process = command
         .args(arguments.split(' '))
@@ -18,13 +18,14 @@ fn run(arguments: &str, input: impl AsRef<[u8]>) -> Result<String, String> {
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
-    process.stdin.take().unwrap().write_all(input.as_ref()).unwrap();
+    // A command that fails early closes its input.
+    _ = process.stdin.take().unwrap().write_all(input.as_ref());
     let output = process.wait_with_output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }
 
-fn json_of(arguments: &str, input: impl AsRef<[u8]>) -> Value {
+pub fn json_of(arguments: &str, input: impl AsRef<[u8]>) -> Value {
     serde_json::from_str(&run(arguments, input).unwrap()).unwrap()
 }
 

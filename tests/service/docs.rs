@@ -67,9 +67,16 @@ fn flags(command: &str, wanted: impl Fn(&str) -> bool) -> String {
 #[test]
 fn configuration() {
     let mut page = String::new();
-    for command in
-        ["serve", "eval", "plan", "compare", "verify", "import kubernetes", "import yarn"]
-    {
+    for command in [
+        "serve",
+        "eval",
+        "plan",
+        "compare",
+        "simulate",
+        "verify",
+        "import kubernetes",
+        "import yarn",
+    ] {
         let table = flags(command, |heading| !heading.ends_with("limits"));
         // A flag that several commands share stands under the first.
         let is_new = |row: &&str| !row.starts_with("| `") || !page.contains(*row);

@@ -67,6 +67,17 @@ impl Resources {
     }
 }
 
+impl ResourceCaps {
+    /// The cap on what goes by `name` in [`Resources::amounts`], if there is one.
+    pub fn amount(&self, name: &str) -> Option<i64> {
+        match name {
+            MEMORY => self.memory_bytes,
+            CPU => self.cpu_millis,
+            _ => self.extended.get(name).copied(),
+        }
+    }
+}
+
 impl<'a> FromIterator<(&'a str, i64)> for Resources {
     /// The inverse of [`Resources::amounts`]. Amounts of one name add up.
     fn from_iter<I: IntoIterator<Item = (&'a str, i64)>>(amounts: I) -> Self {

@@ -62,7 +62,12 @@ impl Devices {
     /// For a part, the fullest device with room for it; else the first wholly free ones. Where there
     /// is no room, the emptiest.
     pub fn tightest(&self, amount: u64) -> DeviceSet {
-        let mut devices: SmallVec<[_; 8]> = self.held.iter().zip(0..).collect();
+        self.tightest_among(DeviceSet::MAX, amount)
+    }
+
+    pub fn tightest_among(&self, allowed: DeviceSet, amount: u64) -> DeviceSet {
+        let mut devices: SmallVec<[_; 8]> =
+            self.held.iter().zip(0..).filter(|(_, number)| allowed >> number & 1 == 1).collect();
         let each = amount.min(self.size);
         devices.sort_by_key(|&(&held, _)| (self.size - each).checked_sub(held).ok_or(held));
         devices
@@ -71,9 +76,14 @@ impl Devices {
             .fold(0, |set, (_, number)| set | 1 << number)
     }
 
-    /// Whether each of these has room for its part of the amount.
+    /// Those that have room for their part of the amount.
+    pub fn with_room(&self, amount: u64) -> DeviceSet {
+        let has_room = |&(_, &held): &(usize, &u64)| held <= self.size - amount.min(self.size);
+        self.held.iter().enumerate().filter(has_room).fold(0, |set, (number, _)| set | 1 << number)
+    }
+
     pub fn have_room(&self, set: DeviceSet, amount: u64) -> bool {
-        numbers(set).all(|number| self.held[number as usize] + amount.min(self.size) <= self.size)
+        set & !self.with_room(amount) == 0
     }
 
     /// Spreads an amount evenly over some devices.

@@ -81,7 +81,7 @@ limits! {
     TotalEntries max_total_entries "SCHEDPOLICY_MAX_TOTAL_ENTRIES" = 4_000_000,
     /// Bytes in an id, a name or any other string
     StringBytes max_string_bytes "SCHEDPOLICY_MAX_STRING_BYTES" = 1_024,
-    /// Containers asked for in a Plan: the sum of the counts
+    /// Containers asked for in a Plan: the sum of the counts. Also reservations sent back
     Containers max_containers "SCHEDPOLICY_MAX_CONTAINERS" = 1_000_000,
     /// Nodes, constraints and queues that a call may look at while it searches
     SearchSteps max_search_steps "SCHEDPOLICY_MAX_SEARCH_STEPS" = 500_000_000,

@@ -83,6 +83,14 @@ fn shapes() -> Vec<(&'static str, Value)> {
             |index, id| json!({"id": id, "application": id, "resources": wide(index % size), "gang": "g"}),
         )
     };
+    let full_nodes = each(COUNT, |_, name| json!({"name": name, "capacity": wide(9)}));
+    let running = |terminating: bool| {
+        each(
+            COUNT,
+            |_, id| json!({"request": {"id": id, "resources": wide(9)}, "node": id, "terminating": terminating}),
+        )
+    };
+    let takers = json!([{"id": "c", "count": COUNT, "priority": 1, "resources": wide(9)}]);
     vec![
         ("bare candidates", json!({"candidates": candidates(json!({}))})),
         ("one extended", json!({"candidates": candidates(json!({"resources": {"gpu": 1}}))})),
@@ -106,6 +114,14 @@ fn shapes() -> Vec<(&'static str, Value)> {
         (
             "containers",
             json!({"cluster": {"nodes": node, "containers": each(COUNT, |_, id| json!({"request": {"id": id}, "node": "n"}))}}),
+        ),
+        (
+            "terminating",
+            json!({"cluster": {"nodes": full_nodes, "containers": running(true)}, "candidates": takers}),
+        ),
+        (
+            "victims",
+            json!({"cluster": {"nodes": full_nodes, "containers": running(false)}, "candidates": takers}),
         ),
         (
             "devices",
@@ -148,8 +164,12 @@ fn no_call_takes_more_memory_than_was_accounted_for() {
     for (shape, json) in shapes() {
         let request: EvaluateRequest = serde_json::from_value(json.clone()).unwrap();
         let explained = EvaluateRequest { explain: true, ..request.clone() }.encode_to_vec();
-        let held = PlanRequest { hold_the_line: true, ..serde_json::from_value(json).unwrap() }
-            .encode_to_vec();
+        let held = PlanRequest {
+            hold_the_line: true,
+            preemption: Some(Default::default()),
+            ..serde_json::from_value(json).unwrap()
+        }
+        .encode_to_vec();
         usages.push((
             shape,
             [

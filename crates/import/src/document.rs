@@ -18,7 +18,7 @@ pub fn read_each<T: DeserializeOwned>(
     expected: &'static str,
     mut take: impl FnMut(T) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+    let mut text = as_utf8(file);
     let mut head = Vec::new();
     text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
     let mut visible = head.iter().filter(|byte| !byte.is_ascii_whitespace());
@@ -40,6 +40,10 @@ pub fn read_each<T: DeserializeOwned>(
             })?)
         }),
     }
+}
+
+pub fn as_utf8(file: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)
 }
 
 pub fn nothing(expected: &'static str) -> Error {

@@ -1,7 +1,8 @@
-//! Turns files into requests: request files in JSON or YAML, `kubectl`'s output, and the replies of
-//! YARN's ResourceManager.
+//! Turns files into requests: request files in JSON or YAML, `kubectl`'s output, the replies of
+//! YARN's ResourceManager, and lists of jobs in CSV.
 
 mod document;
+pub mod jobs;
 pub mod kubernetes;
 pub mod yarn;
 

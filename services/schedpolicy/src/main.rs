@@ -4,6 +4,7 @@ mod comparison;
 mod files;
 mod print;
 mod serve;
+mod simulation;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -32,6 +33,8 @@ enum Command {
     Plan(commands::Plan),
     /// Plan one request under both calculators, or two requests, and show who gains
     Compare(commands::Compare),
+    /// Replay jobs over time, and show how each queue fares
+    Simulate(commands::Simulate),
     /// Turn a cluster's own output into a request
     #[command(subcommand)]
     Import(commands::Import),
@@ -45,6 +48,7 @@ fn main() -> ExitCode {
         Command::Eval(flags) => flags.run(),
         Command::Plan(flags) => flags.run(),
         Command::Compare(flags) => flags.run(),
+        Command::Simulate(flags) => flags.run(),
         Command::Import(flags) => flags.run(),
         Command::Verify(flags) => flags.run(),
     };
@@ -60,11 +64,7 @@ fn main() -> ExitCode {
         }
         Err(error) => {
             for (index, line) in format!("{error:#}").lines().enumerate() {
-                eprintln!(
-                    "{} {}",
-                    if index == 0 { "error:" } else { "      " },
-                    print::plain(line)
-                );
+                print::remark(if index == 0 { "error:" } else { "      " }, line);
             }
             ExitCode::FAILURE
         }

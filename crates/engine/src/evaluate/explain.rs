@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::rules::Rules;
 use crate::rules::calculator::{Amount, ShareKey};
-use crate::rules::order::ApplicationKey;
+use crate::rules::order::{ApplicationKey, Precedence};
 use crate::rules::queue_shares::FRACTION_BITS;
 use crate::snapshot::sorted_set;
 
@@ -24,7 +24,7 @@ pub fn explain(
     let mut steps = Vec::with_capacity(sorted.asks().len());
     for asks in sorted.asks().take(1).chain(sorted.asks()).zip(sorted.asks()).map(<[_; 2]>::from) {
         let pair @ [before, candidate] = asks.map(|ask| rules.candidate(ask.candidate));
-        let keys = asks.map(|ask| rules.candidate_key(ask.candidate, ask.locality));
+        let keys = asks.map(|ask| rules.candidate_key(ask.candidate, ask.locality, false));
         let by_queue = sorted.queues.compare_where_they_part(ledger, pair);
         let rule = match &by_queue {
             _ if steps.is_empty() => Rule::Unspecified,
@@ -33,14 +33,11 @@ pub fn explain(
                 rules.compare_candidates(&keys[0], &keys[1]).rule
             }
             None => {
-                let [a, b] =
-                    pair.map(|of| (of.application, of.priority)).map(|(application, priority)| {
-                        ApplicationKey {
-                            application,
-                            priority,
-                            share: sorted.leaves.share(application),
-                        }
-                    });
+                let [a, b] = pair.map(|of| ApplicationKey {
+                    application: of.application,
+                    precedence: Precedence::of(of, false),
+                    share: sorted.leaves.share(of.application),
+                });
                 rules.compare_applications(&a, &b).rule
             }
         };

@@ -25,7 +25,7 @@ pub fn evaluate(request: &api::EvaluateRequest, call: &Call) -> Result<api::Eval
         Snapshot::new(cluster, &request.candidates, policy, Numbering::AsSent, call)
     })?;
     let _phase = info_span!("decide").entered();
-    let ledger = &Ledger::new(snapshot);
+    let ledger = &Ledger::new(snapshot, call)?;
     let ordering = |kind| {
         let wanted = requested.is_none_or(|requested| requested == kind);
         wanted.then(|| ordering(snapshot, ledger, kind, request, call)).transpose()

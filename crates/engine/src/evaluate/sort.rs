@@ -23,8 +23,14 @@ pub fn sort<'a>(
 ) -> Result<Sorted<'a>> {
     let snapshot = rules.snapshot;
     let locality = |id| rules.candidate(id).locality_as_proposed(&snapshot.nodes);
-    let mut leaves =
-        LeafOrder::new((rules, ledger), eligible.iter().copied(), locality, limit, budget.call)?;
+    let mut leaves = LeafOrder::new(
+        (rules, ledger),
+        eligible.iter().copied(),
+        locality,
+        |_| false,
+        limit,
+        budget.call,
+    )?;
     (0..leaves.asks.len()).for_each(|ask| leaves.set_in_line(ask, true));
     let asked = |leaves: &LeafOrder, leaf| {
         Some(rules.candidate(leaves.asks[leaves.first(leaf)?].candidate).resources.clone())

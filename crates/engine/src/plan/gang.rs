@@ -8,10 +8,10 @@ use super::gang_search;
 use super::placer::{Blocker, Goal, LocalityDelay, Placer};
 use super::shapes::Shapes;
 use crate::error::Result;
-use crate::ledger::{Grants, Ledger};
+use crate::ledger::{Grant, Grants, Ledger};
 use crate::resources::Resources;
 use crate::rules::Rules;
-use crate::snapshot::{CandidateId, NodeId, Target, sorted_set};
+use crate::snapshot::{CandidateId, Locality, NodeId, Target, sorted_set};
 
 pub enum Attempt {
     Fits(Grants),
@@ -40,9 +40,7 @@ impl Gangs {
         let (mut members, mut known) = (Vec::<Vec<_>>::new(), HashMap::new());
         let mut indexes = Vec::new();
         for (id, candidate) in candidates.iter().enumerate().filter(|(_, c)| c.in_gang) {
-            let index = *known
-                .entry((candidate.application, &candidate.message.gang))
-                .or_insert(members.len());
+            let index = *known.entry(candidate.gang()).or_insert(members.len());
             members.resize_with(members.len().max(index + 1), Vec::new);
             members[index].push(id);
             indexes.resize(id, None);
@@ -88,6 +86,26 @@ impl Gangs {
             }
         }
         Ok(Attempt::DoesNotFit)
+    }
+
+    /// Applies the candidate's unit on its best nodes. `fallback` is known to fit, which the bounded
+    /// search for a gang's best nodes can miss.
+    #[inline]
+    pub fn place(
+        &self,
+        placer: &mut Placer,
+        id: CandidateId,
+        locality: Locality,
+        fallback: &[Grant],
+    ) -> Result<()> {
+        let is_placed = match self.of(id) {
+            Some(gang) => gang.place(placer)?,
+            None => placer.place(id, locality)?,
+        };
+        if !is_placed {
+            fallback.iter().for_each(|&grant| placer.apply(grant));
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
 //! `Plan`: grant the first container that can be granted, charge it, reorder, and repeat.
 //!
-//! `round` is that loop. `ready_queue` says who is first, and `placer` where it goes.
+//! `round` is that loop. `ready_queue` says who is first, and `placer` where it goes. `promises` come
+//! before it, `reservations` are made in it, and `preemption` follows it.
 
 mod device_mix;
 mod device_packing;
@@ -13,8 +14,13 @@ mod node_sets;
 mod parked;
 mod pending;
 mod placer;
+mod preemption;
+mod promises;
 mod ready_queue;
+mod report;
+mod reservations;
 mod round;
+mod sent_back;
 mod shapes;
 mod summary;
 mod watches;
@@ -24,15 +30,17 @@ use tracing::info_span;
 
 use crate::call::{Call, SearchBudget};
 use crate::error::{Result, known_enum};
-use crate::ledger::{Grant, Ledger};
+use crate::ledger::Ledger;
 use crate::rules::Rules;
 use crate::rules::calculator::CalculatorKind;
 use crate::rules::warnings::warnings;
 use crate::snapshot::{Numbering, Snapshot};
-use crate::{Limit, devices, entitlement};
+use crate::{Limit, entitlement};
 use gang::Gangs;
 use placer::Placer;
+use reservations::Reservations;
 use round::Round;
+use sent_back::SentBack;
 use shapes::Shapes;
 
 /// A grant in a growing list, and a gang's notes while it is tried.
@@ -48,52 +56,62 @@ pub fn plan(request: &api::PlanRequest, call: &Call) -> Result<api::PlanResponse
     let snapshot = &info_span!("validate").in_scope(|| {
         Snapshot::new(cluster, &request.candidates, policy, Numbering::ByName, call)
     })?;
+    let preemption = preemption::Settings::read(request, snapshot)?;
 
     let _phase = info_span!("decide").entered();
     call.reserve(containers * BYTES_PER_CONTAINER)?;
     let budget = &SearchBudget::new(call);
     let rules = &Rules::new(snapshot, kind, budget)?;
-    let ledger = Ledger::new(snapshot);
+    let ledger = Ledger::new(snapshot, call)?;
+    let SentBack { promised, reserved, seniors } = SentBack::read(request, snapshot);
     let (shapes, order_and_entitlements) = call.join(
         snapshot.candidates.len(),
         || Shapes::new(rules, budget),
         || {
             Ok((
-                ready_queue::order_in_leaves(rules, &ledger, call)?,
+                ready_queue::order_in_leaves(rules, &ledger, &seniors, call)?,
                 entitlement::entitlements(rules, call)?,
             ))
         },
     );
-    let (shapes, (leaves, entitled)) = (&shapes?, order_and_entitlements?);
+    let (shapes, (mut leaves, entitled)) = (&shapes?, order_and_entitlements?);
     let placer = |ledger| Placer::new(rules, shapes, placement, ledger, budget);
     let mut round = Round {
         cluster: placer(ledger).for_granting()?,
         emptied: placer(Ledger::emptied(snapshot)),
         gangs: &Gangs::new(rules, shapes)?,
-        hold_the_line: request.hold_the_line,
+        reservations: Reservations::default(),
+        promises: Vec::new(),
     };
-    let held_for = round.run(leaves)?;
 
-    let names = |&Grant { candidate, node, .. }: &Grant| {
-        let node = snapshot.nodes.all.get(node).map_or("", |node| &node.message.name);
-        [snapshot.candidates[candidate].id, node]
-    };
-    let (grants, held_name) =
-        (round.cluster.grants(), held_for.map_or("", |id| snapshot.candidates[id].id));
-    call.reserve_strings(grants.iter().flat_map(names).chain([held_name]))?;
-    let devices: usize = grants.iter().map(|grant| grant.devices.count_ones() as usize).sum();
-    call.reserve_answer(3 * devices, 16 * devices)?;
-    let write = |grant: &Grant| {
-        let [candidate_id, node] = names(grant).map(str::to_owned);
-        api::Grant { candidate_id, node, devices: devices::numbers(grant.devices).collect() }
-    };
+    // 1. Promises count as running, and start if their room has been vacated.
+    round.resume_promises(promised)?;
+    for unit in &round.promises {
+        leaves.update_share(rules.candidate(unit[0].candidate).application, &round.cluster.ledger);
+    }
+    round.grant_promises()?;
+    // 2. Grants and reservations.
+    if request.hold_the_line {
+        round.reservations =
+            Reservations::new((seniors, reserved), &round.promises, &round.cluster)?;
+    }
+    round.run(leaves)?;
+    // 3. Those that still lack room may take it from others.
+    let outcome = preemption.map(|settings| preemption::preempt(&mut round, &settings));
+    let outcome = outcome.transpose()?.unwrap_or_default();
+    round.reservations.lift(&mut round.cluster)?;
+
+    let held_for = round.reservations.first_holder.map_or("", |id| rules.candidate(id).id);
+    call.reserve_strings([held_for])?;
     Ok(api::PlanResponse {
-        grants: grants.iter().map(write).collect(),
+        grants: report::grants(&round)?,
+        reservations: report::reservations(&round)?,
+        evictions: report::evictions(snapshot, &outcome.evictions, call)?,
         blacklists: snapshot.blacklists(call)?,
         queues: entitlement::report(snapshot, &round.cluster.ledger, &entitled, call)?,
         warnings: warnings(snapshot, call)?,
-        held_for: held_name.to_owned(),
+        held_for: held_for.to_owned(),
         // Last, because its details take whatever room the answer has left.
-        pending: pending::report(&mut round, held_for)?,
+        pending: pending::report(&mut round, &outcome)?,
     })
 }

@@ -2,15 +2,53 @@
 //! nodes has free. A search skips the subtrees that cannot hold the container, and leaves the exact
 //! decision on the remaining nodes to its caller.
 
+use std::cmp::Reverse;
+
 use crate::call::SearchBudget;
 use crate::error::Result;
+use crate::resources::{CPU, MEMORY, ResourceId};
+use crate::rules::Rules;
 use crate::snapshot::NodeId;
 
 /// Memory, cpu and the extended resources most asked for.
-pub const INDEXED_RESOURCES: usize = 8;
+const INDEXED_RESOURCES: usize = 8;
 
 /// Amounts as floats. Rounding keeps their order, so what fits exactly also fits rounded.
 pub type RoundedAmounts = [f32; INDEXED_RESOURCES];
+
+pub struct IndexedResources {
+    /// The resource at each position of rounded amounts.
+    ids: Vec<ResourceId>,
+    /// The cluster's.
+    memory: u64,
+    cpu: u64,
+}
+
+impl IndexedResources {
+    /// `askers` counts, by resource, the candidates that ask for it.
+    pub fn new(rules: &Rules, askers: &[usize]) -> Self {
+        let mut ids: Vec<_> = (0..askers.len() as ResourceId)
+            .filter(|&id| askers[id as usize] > 0 && rules.calculator.checks(id))
+            .collect();
+        ids.sort_by_key(|&id| Reverse(askers[id as usize]));
+        ids.truncate(INDEXED_RESOURCES);
+        let capacity = &rules.snapshot.nodes.capacity;
+        Self { ids, memory: capacity.get(MEMORY), cpu: capacity.get(CPU) }
+    }
+
+    #[inline]
+    pub fn round(&self, amount: impl Fn(ResourceId) -> u64) -> RoundedAmounts {
+        let mut rounded = RoundedAmounts::default();
+        rounded.iter_mut().zip(&self.ids).for_each(|(slot, &id)| *slot = amount(id) as f32);
+        rounded
+    }
+
+    #[inline]
+    pub fn is_short_of_cpu(&self, free: impl Fn(ResourceId) -> u64) -> bool {
+        let times = |id, whole| u128::from(free(id)) * u128::from(whole);
+        times(CPU, self.memory) < times(MEMORY, self.cpu)
+    }
+}
 
 /// Smaller is preferred. The node's id breaks ties.
 pub type Preference = [u64; 3];
@@ -56,7 +94,7 @@ impl FreeCapacity {
     }
 
     #[inline]
-    fn may_hold(&self, query: &Query) -> bool {
+    pub fn may_hold(&self, query: &Query) -> bool {
         let [memory, cpu] = self.by_shortage.each_ref().map(|free| query.may_fit(free));
         (memory | cpu) & query.masks.iter().all(|mask| self.groups & mask != 0)
     }

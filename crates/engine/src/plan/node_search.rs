@@ -1,23 +1,21 @@
 //! Goes through nodes in the order of Pack or Spread: by the index where a candidate may use many,
 //! and by a list where it may use few.
 
-use std::cmp::Reverse;
-
 use fixedbitset::FixedBitSet;
 use schedpolicy_api::Placement;
 use smallvec::SmallVec;
 
 use super::device_packing::DevicePacking;
 use super::node_index::{
-    FreeCapacity, INDEXED_RESOURCES, NodeIndex, Preference, Query, RoundedAmounts,
+    FreeCapacity, IndexedResources, NodeIndex, Preference, Query, RoundedAmounts,
 };
 use super::shapes::{EVERY_NODE, FEW_NODES, Shapes};
 use crate::call::SearchBudget;
 use crate::error::Result;
-use crate::ledger::{Account, Grant, Ledger, POOL};
+use crate::ledger::{Account, Grant, Ledger};
 use crate::resources::{CPU, MEMORY, ResourceId};
 use crate::rules::Rules;
-use crate::snapshot::{CandidateId, Locality, NodeId};
+use crate::snapshot::{CandidateId, Locality, NodeId, POOL};
 
 /// Fractions in a preference are rounded down to multiples of 2^-40, which no choice of unit changes.
 const FRACTION_BITS: u32 = 40;
@@ -34,13 +32,12 @@ pub struct NodeSearch<'a> {
     pub packing: Option<DevicePacking<'a>>,
     /// By node, for the open ones. Empty until the first search.
     entries: Vec<Option<(Preference, RoundedAmounts)>>,
-    /// The resource at each position of rounded amounts.
-    indexed: Vec<ResourceId>,
+    indexed: IndexedResources,
     /// By resource: it is shared and extended, and some schedulable nodes lack it.
     is_scarce: Vec<bool>,
-    /// How many grants the index has taken in, and the nodes of those since undone.
+    /// How many grants the index has taken in, and the nodes that have changed otherwise.
     seen: usize,
-    undone: Vec<NodeId>,
+    changed: Vec<NodeId>,
 }
 
 impl<'a> NodeSearch<'a> {
@@ -50,12 +47,8 @@ impl<'a> NodeSearch<'a> {
         placement: Placement,
         budget: &'a SearchBudget<'a>,
     ) -> Self {
-        let mut indexed: Vec<_> = (0..shapes.askers.len() as ResourceId)
-            .filter(|&id| shapes.askers[id as usize] > 0 && rules.calculator.checks(id))
-            .collect();
-        indexed.sort_by_key(|&id| Reverse(shapes.askers[id as usize]));
-        indexed.truncate(INDEXED_RESOURCES);
-        let (index, entries, is_scarce, undone) = Default::default();
+        let indexed = IndexedResources::new(rules, &shapes.askers);
+        let (index, entries, is_scarce, changed) = Default::default();
         Self {
             rules,
             shapes,
@@ -67,7 +60,7 @@ impl<'a> NodeSearch<'a> {
             indexed,
             is_scarce,
             seen: 0,
-            undone,
+            changed,
         }
     }
 
@@ -84,8 +77,13 @@ impl<'a> NodeSearch<'a> {
     pub fn forget(&mut self, node: NodeId, grants_left: usize) {
         if grants_left < self.seen {
             self.seen = grants_left;
-            self.undone.push(node);
+            self.changed.push(node);
         }
+    }
+
+    /// Something other than a grant has changed this node's room.
+    pub fn note_change(&mut self, node: NodeId) {
+        self.changed.push(node);
     }
 
     /// Takes in what has changed since the last search. `grants` are all so far.
@@ -94,7 +92,7 @@ impl<'a> NodeSearch<'a> {
         if self.entries.len() < self.rules.snapshot.nodes.all.len() {
             self.build(ledger)?;
         }
-        while let Some(node) = self.undone.pop() {
+        while let Some(node) = self.changed.pop() {
             self.reindex(node, ledger)?;
         }
         for same_node in
@@ -135,10 +133,9 @@ impl<'a> NodeSearch<'a> {
             return Ok(());
         }
         let free = |resource| ledger.node(id).free(resource);
-        let cross = |a, b| u128::from(free(a)) * u128::from(nodes.capacity.get(b));
-        let short_of_cpu = cross(CPU, MEMORY) < cross(MEMORY, CPU);
-        let rounded = self.rounded(|resource| ledger.headroom(Account::Node(id), resource));
-        let capacity = FreeCapacity::new(rounded, short_of_cpu, self.shapes.groups_of_node[id]);
+        let rounded = self.indexed.round(|resource| ledger.headroom(Account::Node(id), resource));
+        let is_short_of_cpu = self.indexed.is_short_of_cpu(free);
+        let capacity = FreeCapacity::new(rounded, is_short_of_cpu, self.shapes.groups_of_node[id]);
         let preference = self.preference(id, free);
         let before = self.entries[id].replace((preference, rounded));
         self.index.set(id, before.map(|(preference, _)| preference), preference, capacity);
@@ -175,13 +172,6 @@ impl<'a> NodeSearch<'a> {
         [first(extended), if calculator.checks(CPU) { free(CPU) } else { 0 }, free(MEMORY)]
     }
 
-    #[inline]
-    fn rounded(&self, amount: impl Fn(ResourceId) -> u64) -> RoundedAmounts {
-        let mut rounded = RoundedAmounts::default();
-        rounded.iter_mut().zip(&self.indexed).for_each(|(slot, &id)| *slot = amount(id) as f32);
-        rounded
-    }
-
     /// The first node, or with `reverse` the last, that `accept` takes. It is offered at least those
     /// that take the candidate at this locality, and are `among` the given ones.
     pub fn find(
@@ -197,7 +187,7 @@ impl<'a> NodeSearch<'a> {
             return Ok(accept(only)?.then_some(only));
         }
         let filter = self.shapes.filter(id);
-        let amounts = self.rounded(|resource| candidate.resources.get(resource));
+        let amounts = self.indexed.round(|resource| candidate.resources.get(resource));
         let mut query = Query { amounts, masks: [filter.mask.unwrap_or(EVERY_NODE), EVERY_NODE] };
         let is_short = |length, mask: Option<u64>| {
             length <= FEW_NODES || (mask.is_none() && length <= node_count / 4)
@@ -285,8 +275,8 @@ pub fn first_accepted(
     Ok(None)
 }
 
-/// At most 1.
-fn fraction(part: u64, whole: u64) -> u64 {
+/// At most 1, in units of 2^-[`FRACTION_BITS`].
+pub fn fraction(part: u64, whole: u64) -> u64 {
     let whole = whole.max(part).max(1);
     ((u128::from(part) << FRACTION_BITS) / u128::from(whole)) as u64
 }

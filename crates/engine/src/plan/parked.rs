@@ -5,10 +5,10 @@ use foldhash::{HashMap, HashSet};
 use super::placer::{Blocker, Placer};
 use super::watches::Watcher;
 use crate::error::Result;
-use crate::ledger::{Account, Grant};
+use crate::ledger::Account;
 use crate::resources::Resources;
 use crate::rules::leaf_order::AskId;
-use crate::snapshot::CandidateId;
+use crate::snapshot::{CandidateId, NodeId};
 
 /// Entries in growing hash tables.
 const BYTES_PER_BLOCKER: usize = 160;
@@ -42,20 +42,22 @@ impl Parked {
         self.everywhere.remove(&ask);
     }
 
-    /// Adds to `stale` those that a grant may free: it was their waiter's last, or it has left its
+    /// Adds to `stale` those that a grant or a reservation may free: it was their waiter's last, or it has left its
     /// node with room for them and none for their waiters.
     #[inline]
     pub fn release(
         &mut self,
-        grant: Grant,
+        (candidate, node): (CandidateId, Option<NodeId>),
         cluster: &Placer,
         stale: &mut Vec<Watcher>,
     ) -> Result<()> {
-        let (Grant { candidate, node, .. }, ledger) = (grant, &cluster.ledger);
+        let ledger = &cluster.ledger;
         if cluster.remaining[candidate] == 0 && !self.behind.is_empty() {
             stale.extend(self.behind.remove(&candidate).into_iter().flatten().map(Watcher::Parked));
         }
-        if cluster.rules.lacking(ledger, Account::Node(node), &self.largest_waiter).is_some() {
+        if let Some(node) = node
+            && cluster.rules.lacking(ledger, Account::Node(node), &self.largest_waiter).is_some()
+        {
             for (&ask, &id) in &self.everywhere {
                 let has_room = cluster.shapes.refusal(ledger, id, node)?.is_none();
                 if has_room && cluster.holding_back(id, node)?.is_none() {

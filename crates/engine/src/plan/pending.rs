@@ -1,39 +1,56 @@
 //! What is left at the end of a round, and why.
 
+use foldhash::{HashMap, HashSet};
 use schedpolicy_api::{self as api, Reason};
 
 use super::gang::{Attempt, Gang};
 use super::node_counts::NodeCounter;
 use super::placer::{LocalityDelay, Placer};
+use super::preemption::Outcome;
+use super::reservations::ReservedByAccount;
 use super::round::Round;
 use super::summary;
 use crate::error::{Error, Result};
-use crate::ledger::POOL;
+use crate::ledger::Grant;
+use crate::resources::Resources;
 use crate::rules::eligibility::{Refusal, Verdict};
-use crate::snapshot::{CandidateId, NodeId, sorted_set};
+use crate::snapshot::{CandidateId, NodeId, POOL, sorted_set};
 
-/// By candidate id.
-pub fn report(round: &mut Round, held_for: Option<CandidateId>) -> Result<Vec<api::Pending>> {
+/// By candidate id. Reservations that are not promised have been lifted from the ledger.
+pub fn report(round: &mut Round, preemption: &Outcome) -> Result<Vec<api::Pending>> {
     let (rules, shapes, budget) = (round.cluster.rules, round.cluster.shapes, round.cluster.budget);
-    let remaining = round.cluster.remaining.iter().enumerate();
-    let left: Vec<_> = remaining.filter(|&(_, &count)| count > 0).map(|(id, _)| id).collect();
+    let mut promised = HashMap::<CandidateId, u32>::default();
+    round
+        .promises
+        .iter()
+        .flatten()
+        .for_each(|grant| *promised.entry(grant.candidate).or_default() += 1);
+    let count = |id| round.cluster.remaining[id] + promised.get(&id).unwrap_or(&0);
+    let left: Vec<_> = (0..round.cluster.remaining.len()).filter(|&id| count(id) > 0).collect();
+    let holders: HashSet<_> = round.reservations.held.iter().map(|room| room.candidate).collect();
     budget.call.reserve(left.len() * (size_of::<api::Pending>() + 64))?;
     let mut report = Vec::with_capacity(left.len());
     for &id in &left {
         let candidate = rules.candidate(id);
-        let Refusal { reason, subject } =
-            check_without_search(round, id).err().unwrap_or(match candidate.in_gang {
-                true => {
-                    Refusal { reason: Reason::GangIncomplete, subject: &candidate.message.gang }
-                }
-                false => Refusal { reason: Reason::NoEligibleNode, subject: "" },
-            });
-        budget.call.reserve_strings([candidate.id, subject])?;
+        let Refusal { reason, subject } = match check_without_search(round, id) {
+            _ if promised.contains_key(&id) || holders.contains(&id) => {
+                Refusal { reason: Reason::Reserved, subject: "" }
+            }
+            Err(refusal) => refusal,
+            Ok(()) if candidate.in_gang => {
+                Refusal { reason: Reason::GangIncomplete, subject: &candidate.message.gang }
+            }
+            Ok(()) => Refusal { reason: Reason::NoEligibleNode, subject: "" },
+        };
+        let summary =
+            promised.get(&id).map(|&count| summary::of_promise(count)).unwrap_or_default();
+        budget.call.reserve_strings([candidate.id, subject, &summary])?;
         report.push(api::Pending {
             candidate_id: candidate.id.to_owned(),
-            count: round.cluster.remaining[id],
+            count: count(id),
             reason: reason.into(),
             subject: subject.to_owned(),
+            summary,
             ..Default::default()
         });
     }
@@ -47,11 +64,29 @@ pub fn report(round: &mut Round, held_for: Option<CandidateId>) -> Result<Vec<ap
         let own = (candidate.in_gang || !candidate.is_plain()).then_some(first);
         ((shapes.constraints_of(first), shapes.of(first), own), at)
     };
-    let keys = sorted_set(left.iter().enumerate().map(key));
-    let mut explainer =
-        Explainer { round, held_for, counter: NodeCounter::default(), roomy_node: None };
+    let keys =
+        sorted_set(left.iter().enumerate().filter(|(_, id)| !promised.contains_key(id)).map(key));
+    let mut explainer = Explainer {
+        reserved: round.reservations.by_account(&round.cluster.ledger),
+        any_holder: round.reservations.first_holder.or(preemption.first_to_withdraw),
+        round,
+        counter: NodeCounter::default(),
+        roomy_node: None,
+    };
     let explained = keys.chunk_by(|a, b| a.0 == b.0).try_for_each(|alike| {
         explainer.explain(alike.iter().map(|&(_, at)| (left[at], at)), &mut report)
+    });
+    let explained = explained.and_then(|()| {
+        for (pending, id) in report.iter_mut().zip(&left).filter(|(pending, _)| !pending.never_fits)
+        {
+            if let Some(obstacle) = preemption.obstacles.get(&gangs.unit(id)[0]) {
+                let why = obstacle.describe(rules.snapshot);
+                budget.call.reserve_strings([why.as_str()])?;
+                pending.summary += if pending.summary.is_empty() { "" } else { "; " };
+                pending.summary += &why;
+            }
+        }
+        Ok(())
     });
     match explained {
         Ok(()) | Err(Error::OverLimit { .. }) => Ok(report),
@@ -68,7 +103,9 @@ fn check_without_search<'a>(round: &Round<'a>, id: CandidateId) -> Verdict<'a> {
 
 struct Explainer<'a, 'r> {
     round: &'r mut Round<'a>,
-    held_for: Option<CandidateId>,
+    reserved: ReservedByAccount<'a>,
+    /// Unless there is one, nothing that is pending fits.
+    any_holder: Option<CandidateId>,
     counter: NodeCounter<'a>,
     /// A node of the emptied cluster that took the last candidate.
     roomy_node: Option<NodeId>,
@@ -88,11 +125,12 @@ impl<'a> Explainer<'a, '_> {
         let (mut cause, mut of_gang): (Option<Cause>, _) = (None, None);
         while let Some((id, at)) = alike.next() {
             let (pending, gang) = (&mut report[at], gangs.of(id));
+            let is_reserved = pending.reason() == Reason::Reserved;
             let is_open =
                 matches!(pending.reason(), Reason::NoEligibleNode | Reason::GangIncomplete);
             let (never_fits, attempt) = match of_gang.take() {
                 Some(known) => known,
-                None if gang.is_none() && self.held_for.is_none() => {
+                None if gang.is_none() && self.any_holder.is_none() => {
                     (self.never_fits(id)?, Attempt::DoesNotFit)
                 }
                 None => (
@@ -104,15 +142,29 @@ impl<'a> Explainer<'a, '_> {
             let node = rules.candidate(id).proposed_node().filter(|_| is_open);
             let waiter =
                 node.map(|node| self.round.cluster.holding_back(id, node)).transpose()?.flatten();
-            let holder = self.held_for.filter(|_| matches!(attempt, Attempt::Fits(_)));
-            if let Some((reason, other)) = holder
+            let holder = match &attempt {
+                Attempt::Fits(grants) => self.holder_of(grants),
+                _ => None,
+            };
+            if let Some(other) = holder.filter(|_| is_reserved) {
+                let summary =
+                    format!("the room that is free is reserved for {}", rules.candidate(other).id);
+                budget.call.reserve_strings([summary.as_str()])?;
+                pending.summary = summary;
+            } else if let Some((reason, other)) = holder
                 .map(|id| (Reason::LineHeld, id))
                 .or(waiter.map(|id| (Reason::BehindPriority, id)))
             {
                 budget.call.reserve_strings([rules.candidate(other).id])?;
                 (pending.reason, pending.subject) =
                     (reason.into(), rules.candidate(other).id.to_owned());
-            } else if is_open || gang.is_some() {
+            } else if let (true, None, Err(refusal)) =
+                (is_reserved, gang, check_without_search(self.round, id))
+            {
+                let summary = summary::of_refusal(refusal);
+                budget.call.reserve_strings([summary.as_str()])?;
+                pending.summary = summary;
+            } else if is_open || is_reserved || gang.is_some() {
                 let (nodes, summary) = match (cause.take(), gang) {
                     (Some(known), _) => known,
                     (None, Some(gang)) => self.what_stops(gang, never_fits, &attempt)?,
@@ -129,6 +181,20 @@ impl<'a> Explainer<'a, '_> {
             of_gang = gang.map(|_| (never_fits, attempt));
         }
         Ok(())
+    }
+
+    /// For whom the room of these grants is kept.
+    fn holder_of(&mut self, grants: &[Grant]) -> Option<CandidateId> {
+        let Placer { rules, ledger, .. } = &mut self.round.cluster;
+        let (nothing, mut under_limit) = (Resources::default(), None);
+        for next in grants.iter().map(|grant| rules.candidate(grant.candidate)) {
+            under_limit =
+                under_limit.or(self.reserved.holder_in_the_way(rules, ledger, next, &nothing));
+            ledger.apply_to_limits(next);
+        }
+        grants.iter().for_each(|grant| ledger.undo_in_limits(rules.candidate(grant.candidate)));
+        let on_node = || grants.iter().find_map(|grant| self.reserved.first_holder_on(grant.node));
+        under_limit.or_else(on_node).or(self.any_holder)
     }
 
     /// Places what it can of a gang, and looks at the first container that finds no node.

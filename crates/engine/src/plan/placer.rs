@@ -10,7 +10,7 @@ use super::node_search::NodeSearch;
 use super::shapes::Shapes;
 use crate::call::SearchBudget;
 use crate::error::Result;
-use crate::ledger::{Grant, Grants, Ledger};
+use crate::ledger::{Allocation, Claim, Grant, Grants, Ledger};
 use crate::rules::Rules;
 use crate::rules::locality_waiters::LocalityWaiters;
 use crate::snapshot::{CandidateId, Locality, NodeId, Target};
@@ -48,7 +48,7 @@ pub struct Placer<'a> {
     pub shapes: &'a Shapes<'a>,
     pub budget: &'a SearchBudget<'a>,
     pub ledger: Ledger<'a>,
-    /// By candidate: containers not yet granted.
+    /// By candidate: containers neither granted nor promised.
     pub remaining: Vec<u32>,
     /// Those before `committed` are final.
     grants: Vec<Grant>,
@@ -56,7 +56,7 @@ pub struct Placer<'a> {
     nodes: NodeSearch<'a>,
     waiters: LocalityWaiters<'a>,
     /// By shape: no node has room for it.
-    is_out_of_room: Vec<bool>,
+    is_out_of_room: FixedBitSet,
     /// The last few candidates found so. Nothing larger than one of them needs a search.
     last_out_of_room: VecDeque<CandidateId>,
     /// By shape: the nodes that had room for it after so many grants.
@@ -81,7 +81,7 @@ impl<'a> Placer<'a> {
             committed: 0,
             nodes: NodeSearch::new(rules, shapes, placement, budget),
             waiters: LocalityWaiters::default(),
-            is_out_of_room: vec![false; shapes.count],
+            is_out_of_room: FixedBitSet::with_capacity(shapes.count),
             last_out_of_room: VecDeque::new(),
             with_room: HashMap::default(),
         }
@@ -127,14 +127,82 @@ impl<'a> Placer<'a> {
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        for &Grant { candidate, .. } in &self.grants[self.committed..] {
-            self.remaining[candidate] -= 1;
-            if self.remaining[candidate] == 0 {
-                self.waiters.remove(self.rules, candidate);
-            }
+        for index in self.committed..self.grants.len() {
+            self.count_as_met(self.grants[index].candidate);
         }
         self.committed = self.grants.len();
         self.budget.call.check_cancelled()
+    }
+
+    #[inline]
+    fn count_as_met(&mut self, id: CandidateId) {
+        self.remaining[id] -= 1;
+        if self.remaining[id] == 0 {
+            self.waiters.remove(self.rules, id);
+        }
+    }
+
+    fn ask_again(&mut self, grant: Grant) {
+        self.ledger.undo(grant);
+        self.remaining[grant.candidate] += 1;
+        self.waiters.restore(self.rules, grant.candidate);
+    }
+
+    /// Takes back the committed grants at these positions.
+    pub fn withdraw(&mut self, positions: &FixedBitSet) -> Result<()> {
+        for (position, grant) in std::mem::take(&mut self.grants).into_iter().enumerate() {
+            if positions.contains(position) {
+                self.ask_again(grant);
+                self.nodes.forget(grant.node, self.grants.len());
+                self.note_more_room(Some(grant.node))?;
+            } else {
+                self.grants.push(grant);
+            }
+        }
+        self.committed = self.grants.len();
+        Ok(())
+    }
+
+    pub fn promise(&mut self, grant: Grant) -> Result<()> {
+        self.ledger.apply(grant);
+        self.count_as_met(grant.candidate);
+        self.claim(Claim::Promised, self.ledger.allocation(grant))
+    }
+
+    pub fn withdraw_promise(&mut self, grant: Grant) -> Result<()> {
+        self.ask_again(grant);
+        self.release(Claim::Promised, self.ledger.allocation(grant))
+    }
+
+    /// Counts a running container as terminating.
+    pub fn evict(&mut self, container: Allocation) -> Result<()> {
+        self.ledger.undo_in_limits(container.request);
+        self.ledger.remove_from_node(container);
+        self.note_more_room(container.node)?;
+        self.claim(Claim::Terminating, container)
+    }
+
+    pub fn claim(&mut self, claim: Claim, allocation: Allocation) -> Result<()> {
+        allocation.node.into_iter().for_each(|node| self.nodes.note_change(node));
+        self.with_room.clear();
+        self.ledger.claim(claim, allocation, self.budget.call)
+    }
+
+    pub fn release(&mut self, claim: Claim, allocation: Allocation) -> Result<()> {
+        self.ledger.release(claim, allocation);
+        self.note_more_room(allocation.node)
+    }
+
+    /// Forgets all that rests on room only shrinking.
+    fn note_more_room(&mut self, node: Option<NodeId>) -> Result<()> {
+        node.into_iter().for_each(|node| self.nodes.note_change(node));
+        self.with_room.clear();
+        if !self.last_out_of_room.is_empty() {
+            self.last_out_of_room.clear();
+            self.is_out_of_room.clear();
+            self.budget.spend(self.is_out_of_room.len() / 1024)?;
+        }
+        Ok(())
     }
 
     /// The waiter that keeps a candidate off a node, if any.
@@ -146,19 +214,8 @@ impl<'a> Placer<'a> {
         self.waiters.has_any_ahead(self.rules.candidate(id))
     }
 
-    /// Whether the limits of queues and users would let all these containers in.
     pub fn is_within_limits(&mut self, containers: &[CandidateId]) -> bool {
-        let (rules, ledger) = (self.rules, &mut self.ledger);
-        let containers = containers.iter().map(|&id| rules.candidate(id));
-        let let_in = containers.clone().take_while(|candidate| {
-            rules
-                .check_limits(ledger, candidate)
-                .map(|()| ledger.apply_to_limits(candidate))
-                .is_ok()
-        });
-        let count = let_in.count();
-        containers.clone().take(count).for_each(|candidate| ledger.undo_in_limits(candidate));
-        count == containers.len()
+        self.rules.is_within_limits(&mut self.ledger, containers)
     }
 
     /// Applies one container on its best node at this locality, if it has one.
@@ -233,7 +290,7 @@ impl<'a> Placer<'a> {
         let found =
             self.nodes.find(id, locality, among.as_ref(), goal != Goal::Best, &mut accept)?;
         if is_anywhere && !has_seen_room {
-            self.is_out_of_room[self.shapes.of(id)] = true;
+            self.is_out_of_room.insert(self.shapes.of(id));
             self.last_out_of_room.truncate(15);
             self.last_out_of_room.push_front(id);
         }

@@ -6,9 +6,12 @@
 
 use std::iter::once;
 
+use foldhash::HashSet;
+
 use super::gang::Gangs;
 use super::parked::Parked;
 use super::placer::Placer;
+use super::reservations::Reserved;
 use super::round::{Readiness, Round};
 use super::watches::{Watcher, Watches};
 use crate::call::Call;
@@ -18,7 +21,7 @@ use crate::resources::ResourceId;
 use crate::rules::Rules;
 use crate::rules::leaf_order::{Ask, AskId, LeafOrder};
 use crate::rules::queue_order::QueueOrder;
-use crate::snapshot::{Candidate, QueueId};
+use crate::snapshot::{Candidate, CandidateId, QueueId};
 
 /// A candidate with a preference has three asks instead of one.
 const BYTES_FOR_MORE_ASKS: usize = 512;
@@ -26,7 +29,7 @@ const BYTES_FOR_MORE_ASKS: usize = 512;
 #[derive(Clone)]
 struct Example {
     ask: AskId,
-    /// Empty if it holds the line.
+    /// Empty if it would reserve room.
     grants: Grants,
 }
 
@@ -60,16 +63,19 @@ pub struct ReadyQueue<'a> {
 pub fn order_in_leaves<'a>(
     rules: &'a Rules<'a>,
     ledger: &Ledger,
+    seniors: &HashSet<CandidateId>,
     call: &Call,
 ) -> Result<LeafOrder<'a>> {
     let candidates = &rules.snapshot.candidates;
     call.reserve(
-        candidates.iter().filter(|c| c.preference.is_some()).count() * BYTES_FOR_MORE_ASKS,
+        (candidates.iter().filter(|c| c.preference.is_some()).count() + 2 * seniors.len())
+            * BYTES_FOR_MORE_ASKS,
     )?;
     LeafOrder::new(
         (rules, ledger),
         0..candidates.len(),
         |id| rules.localities(id),
+        |id| seniors.contains(&id),
         usize::MAX,
         call,
     )
@@ -113,7 +119,7 @@ impl<'a> ReadyQueue<'a> {
         Ok(ready)
     }
 
-    /// The ask whose turn it is, and one way to grant it, which is empty if it holds the line.
+    /// The ask whose turn it is, and one way to grant it, which is empty if it is to reserve room.
     pub fn first(&mut self, round: &mut Round) -> Result<Option<(Ask, &[Grant])>> {
         let mut has_new_wants = false;
         while let Some(watcher) = self.stale.pop() {
@@ -135,27 +141,43 @@ impl<'a> ReadyQueue<'a> {
     }
 
     /// Takes note of the grants from `start` on, which are one unit's.
-    pub fn charge(&mut self, cluster: &Placer, start: usize) -> Result<()> {
-        let (rules, grants) = (self.rules, &cluster.grants()[start..]);
-        let application = rules.candidate(grants[0].candidate).application;
+    pub fn charge(&mut self, round: &Round, start: usize) -> Result<()> {
+        let (cluster, grants) = (&round.cluster, &round.cluster.grants()[start..]);
+        let application = self.rules.candidate(grants[0].candidate).application;
         self.leaves.update_share(application, &cluster.ledger);
-        let leaf = rules.snapshot.applications[application].queue;
-        self.stale.push(Watcher::Leaf(leaf));
-        // Its share has changed, whoever represents it next.
-        self.queues.asked[leaf] = None;
         for &grant in grants {
-            self.watches.notify(grant, cluster, &mut self.stale);
-            self.parked.release(grant, cluster, &mut self.stale)?;
+            self.watches.notify(cluster.ledger.allocation(grant), cluster, &mut self.stale);
+            self.parked.release((grant.candidate, Some(grant.node)), cluster, &mut self.stale)?;
         }
+        self.end_turn(grants[0].candidate, |_, ask| round.is_met(ask));
+        Ok(())
+    }
+
+    /// Takes note that a candidate has had its leaf's turn to reserve.
+    pub fn reserve(&mut self, round: &Round, id: CandidateId, room: &[Reserved]) -> Result<()> {
+        for reserved in room {
+            self.watches.notify(reserved.allocation, &round.cluster, &mut self.stale);
+            let place = (reserved.candidate, reserved.allocation.node);
+            self.parked.release(place, &round.cluster, &mut self.stale)?;
+        }
+        self.end_turn(id, |example, _| example.grants.is_empty());
+        Ok(())
+    }
+
+    #[inline]
+    fn end_turn(&mut self, id: CandidateId, is_outdated: impl Fn(&Example, Ask) -> bool) {
+        let leaf = self.rules.snapshot.leaf_of(self.rules.candidate(id));
+        self.stale.push(Watcher::Leaf(leaf));
+        // Its share may have changed, whoever represents it next.
+        self.queues.asked[leaf] = None;
         for (id, wanted) in (0..).zip(&self.wanted) {
-            let example = wanted.example.as_ref().map(|example| self.leaves.asks[example.ask]);
-            if example.is_some_and(|ask| cluster.remaining[ask.candidate] == 0) {
+            let example = wanted.example.as_ref();
+            if example.is_some_and(|example| is_outdated(example, self.leaves.asks[example.ask])) {
                 self.stale.push(Watcher::Resource(id));
             }
         }
         self.stale.sort_unstable();
         self.stale.dedup();
-        Ok(())
     }
 
     #[inline]
@@ -190,7 +212,13 @@ impl<'a> ReadyQueue<'a> {
         let asked = first
             .as_ref()
             .map(|first| self.gangs.asked(self.rules, self.leaves.asks[first.ask].candidate));
-        let is_unchanged = asked.is_some() && asked == self.queues.asked[leaf].as_ref();
+        let has_reservation = first
+            .as_ref()
+            .is_some_and(|first| self.leaves.asks[first.ask].precedence.has_reservation);
+        let is_unchanged = asked.is_some()
+            && asked == self.queues.asked[leaf].as_ref()
+            && has_reservation == self.queues.has_reservation[leaf];
+        self.queues.has_reservation[leaf] = has_reservation;
         self.queues.shares.servable[leaf] = first.is_some();
         self.firsts[leaf] = first;
         if is_unchanged {
@@ -227,7 +255,7 @@ impl<'a> ReadyQueue<'a> {
     ) -> Result<Option<Example>> {
         let (ask, hint) = (self.leaves.asks[id], before.and_then(|before| before.grants.first()));
         let unit = self.gangs.unit(&ask.candidate);
-        let is_met = round.cluster.remaining[ask.candidate] == 0;
+        let is_met = round.is_met(ask);
         let readiness = match is_met || self.ruled_out[unit[0]] {
             true => Readiness::Never,
             false => round.readiness(ask, hint.map(|grant| grant.node))?,
@@ -239,7 +267,7 @@ impl<'a> ReadyQueue<'a> {
                 self.watches.add(watcher, grants.iter().map(on_node), cluster);
                 return Ok(Some(Example { ask: id, grants }));
             }
-            Readiness::HoldsTheLine => {
+            Readiness::Reserves => {
                 self.watches.add(watcher, unit.iter().map(|&member| (member, None)), cluster);
                 return Ok(Some(Example { ask: id, grants: Grants::new() }));
             }
@@ -254,7 +282,7 @@ impl<'a> ReadyQueue<'a> {
                     self.parked.add(id, ask.candidate, blocker, cluster)?;
                 }
             }
-            Readiness::Never => self.ruled_out[unit[0]] = true,
+            Readiness::Never => self.ruled_out[unit[0]] |= !is_met,
         }
         if let Some(next) = self.next_replica[id].filter(|_| is_met) {
             self.enter(next as AskId);

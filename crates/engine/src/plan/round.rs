@@ -6,10 +6,11 @@ use super::gang::{Attempt, Gangs};
 use super::placer::LocalityDelay::{Ignore, Obey};
 use super::placer::{Blocker, Goal, Placer};
 use super::ready_queue::ReadyQueue;
+use super::reservations::Reservations;
 use crate::error::Result;
-use crate::ledger::Grants;
+use crate::ledger::{Account, Grants};
 use crate::rules::leaf_order::{Ask, LeafOrder};
-use crate::snapshot::{CandidateId, NodeId};
+use crate::snapshot::NodeId;
 
 /// A *unit* is what is granted at once: one container, or a whole gang.
 pub struct Round<'a> {
@@ -17,15 +18,17 @@ pub struct Round<'a> {
     /// The cluster as it would be if nothing ran.
     pub emptied: Placer<'a>,
     pub gangs: &'a Gangs,
-    pub hold_the_line: bool,
+    pub reservations: Reservations<'a>,
+    /// Units that preemption has found room for, and that wait for it to be vacated.
+    pub promises: Vec<Grants>,
 }
 
 /// Whether an ask takes part in the order now.
 pub enum Readiness {
     /// Its unit could be granted so.
     Grantable(Grants),
-    /// It lacks only room, and the round would end at its turn.
-    HoldsTheLine,
+    /// It lacks only room, and would reserve it at its turn.
+    Reserves,
     /// That can change only when a blocker stops waiting, or when `room_it_waits_out` is taken.
     NotNow { blockers: Vec<Blocker>, room_it_waits_out: Grants },
     /// Room only shrinks in a round, so neither it nor its gang needs another look.
@@ -33,36 +36,40 @@ pub enum Readiness {
 }
 
 impl<'a> Round<'a> {
-    /// Returns the candidate for which the line is held, if the round ends so.
-    pub fn run(&mut self, leaves: LeafOrder<'a>) -> Result<Option<CandidateId>> {
+    pub fn run(&mut self, leaves: LeafOrder<'a>) -> Result<()> {
         let mut ready = ReadyQueue::new(self, leaves)?;
-        loop {
-            // 1. Take the first of those that can be granted now.
-            let Some((ask, fallback)) = ready.first(self)? else { return Ok(None) };
-            // 2. Stop here if room is to gather for it.
+        // 1. Take the first of those that can be granted now, or would reserve.
+        while let Some((ask, fallback)) = ready.first(self)? {
+            // 2. If it lacks room, keep later candidates out of the room that it waits for.
             if fallback.is_empty() {
-                return Ok(Some(ask.candidate));
+                let room =
+                    self.reservations.reserve(ask.candidate, self.gangs, &mut self.cluster)?;
+                ready.reserve(self, ask.candidate, &room)?;
+                continue;
             }
-            // 3. Choose its nodes, and charge them with its queues, user and application.
+            // 3. Else choose its nodes, and charge them with its queues, user and application.
             let before = self.cluster.grants().len();
-            let is_placed = match self.gangs.of(ask.candidate) {
-                Some(gang) => gang.place(&mut self.cluster)?,
-                None => self.cluster.place(ask.candidate, ask.locality)?,
-            };
-            if !is_placed {
-                // The search for a gang's best nodes is bounded, and can miss what is known to fit.
-                fallback.iter().for_each(|&grant| self.cluster.apply(grant));
-            }
+            self.gangs.place(&mut self.cluster, ask.candidate, ask.locality, fallback)?;
             self.cluster.commit()?;
+            self.reservations.seniors.remove(&ask.candidate);
             // 4. Reorder, and note whose room has just been taken.
-            ready.charge(&self.cluster, before)?;
+            ready.charge(self, before)?;
         }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn is_met(&self, ask: Ask) -> bool {
+        self.cluster.remaining[ask.candidate] == 0
+            || (ask.precedence.has_reservation
+                && !self.reservations.seniors.contains(&ask.candidate))
     }
 
     /// `hint` is a node that may well take it.
     pub fn readiness(&mut self, ask: Ask, hint: Option<NodeId>) -> Result<Readiness> {
         let (id, mut blockers) = (ask.candidate, Vec::new());
-        let gang = self.gangs.of(id);
+        let (rules, gang) = (self.cluster.rules, self.gangs.of(id));
+        let may_reserve = self.reservations.is_open_to(rules.snapshot.leaf_of(rules.candidate(id)));
         let node = self.cluster.find(id, ask.locality, Goal::Any(hint), Obey, &mut blockers)?;
         match (node, gang) {
             (Some(node), None) => {
@@ -70,21 +77,28 @@ impl<'a> Round<'a> {
             }
             (Some(_), Some(gang)) => match gang.attempt(&mut self.cluster, Obey, &mut blockers)? {
                 Attempt::Fits(grants) => return Ok(Readiness::Grantable(grants)),
-                _ if blockers.is_empty() && !self.hold_the_line => return Ok(Readiness::Never),
+                _ if blockers.is_empty() && !may_reserve => return Ok(Readiness::Never),
                 _ => {}
             },
             (None, _) => {}
         }
         let mut room_it_waits_out = Grants::new();
-        if self.hold_the_line && self.cluster.rules.localities(id).last() == Some(&ask.locality) {
-            if !self.cluster.is_within_limits(self.gangs.unit(&id)) {
+        if may_reserve && rules.localities(id).last() == Some(&ask.locality) {
+            // Room gathers under a queue's maximum, but not under a master or user limit.
+            let is_let_in =
+                self.cluster.ledger.is_within_limits(self.gangs.unit(&id), |ledger, next| {
+                    let mut own =
+                        ledger.limits_of(next).filter(|limit| !matches!(limit, Account::Queue(_)));
+                    own.all(|limit| rules.lacking(ledger, limit, &next.resources).is_none())
+                });
+            if !is_let_in {
                 return Ok(Readiness::Never);
             }
             match self.gangs.attempt(&mut self.cluster, id, Ignore, None)? {
                 Attempt::Fits(grants) => room_it_waits_out = grants,
                 _ => {
                     return Ok(match self.gangs.attempt(&mut self.emptied, id, Ignore, None)? {
-                        Attempt::Fits(_) => Readiness::HoldsTheLine,
+                        Attempt::Fits(_) => Readiness::Reserves,
                         _ => Readiness::Never,
                     });
                 }

@@ -45,6 +45,12 @@ pub fn of_refusal(Refusal { reason, subject }: Refusal) -> String {
     }
 }
 
+pub fn of_promise(containers: u32) -> String {
+    let mut summary = String::from("room is being vacated for ");
+    push_grouped(&mut summary, containers as usize);
+    summary + if containers == 1 { " container" } else { " containers" }
+}
+
 /// "2 of 3 containers found a node; the next, of worker, is waiting for room, with 0 of 4 nodes: ...".
 pub fn of_gang([placed, size]: [usize; 2], next: &str, cause: &str) -> String {
     let mut summary = String::new();

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use super::placer::Placer;
 use crate::call::Call;
 use crate::error::Result;
-use crate::ledger::{Account, Grant};
+use crate::ledger::{Account, Allocation};
 use crate::resources::{ResourceId, Resources};
 use crate::rules::leaf_order::AskId;
 use crate::snapshot::{CandidateId, NodeId, QueueId};
@@ -87,13 +87,11 @@ impl Watches {
         }
     }
 
-    /// Moves to `stale` the watchers of every account that a grant has left short.
+    /// Moves to `stale` the watchers of every account that a grant or a reservation has left short.
     #[inline]
-    pub fn notify(&mut self, grant: Grant, cluster: &Placer, stale: &mut Vec<Watcher>) {
+    pub fn notify(&mut self, taken: Allocation, cluster: &Placer, stale: &mut Vec<Watcher>) {
         let (rules, ledger) = (cluster.rules, &cluster.ledger);
-        for account in
-            ledger.limits_of(rules.candidate(grant.candidate)).chain([Account::Node(grant.node)])
-        {
+        for account in ledger.limits_of(taken.request).chain(taken.node.map(Account::Node)) {
             let is_short = |watch: &Watch| rules.lacking(ledger, account, &watch.largest).is_some();
             if self.by_account.get(&account).is_some_and(is_short) {
                 let watchers = self.by_account.remove(&account).unwrap_or_default().watchers;

@@ -68,13 +68,19 @@ impl<'a> Rules<'a> {
 
     /// The checks of a node that no grant can change.
     #[inline]
-    pub fn check_constraints(
+    pub fn check_constraints(&self, skip: Skip, id: CandidateId, node: NodeId) -> Verdict<'a> {
+        self.check_node(skip, self.candidate(id), node, || self.ignores_failures(id))
+    }
+
+    /// The same for any request, such as a running container's.
+    #[inline]
+    pub fn check_node(
         &self,
         skip: Skip,
-        candidate_id: CandidateId,
+        candidate: &'a Candidate<'a>,
         id: NodeId,
+        ignores_failures: impl Fn() -> bool,
     ) -> Verdict<'a> {
-        let candidate = self.candidate(candidate_id);
         let nodes = &self.snapshot.nodes;
         let node = &nodes.all[id];
         let name = || node.message.name.as_str();
@@ -85,7 +91,7 @@ impl<'a> Rules<'a> {
             refuse_if(Reason::Blacklisted, node.entry_in(&blacklist.listed).map(entry))?;
             let is_failing = blacklist.failing.binary_search(&id).is_ok()
                 && skip != Skip::Failures
-                && !self.ignores_failures(candidate_id);
+                && !ignores_failures();
             refuse_if(Reason::NodeFailing, is_failing.then(name))?;
         }
         if candidate.has_requirements && skip != Skip::LabelsAndTaints {
@@ -112,6 +118,10 @@ impl<'a> Rules<'a> {
             Some(Account::User(_)) => (Reason::OverUserLimit, self.snapshot.leaf_of(candidate)),
         };
         Err(Refusal { reason, subject: self.snapshot.queues[queue].name })
+    }
+
+    pub fn is_within_limits(&self, ledger: &mut Ledger, containers: &[CandidateId]) -> bool {
+        ledger.is_within_limits(containers, |ledger, next| self.check_limits(ledger, next).is_ok())
     }
 
     /// The first resource of which a node has too little free, or else what its devices lack.

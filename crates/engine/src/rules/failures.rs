@@ -6,11 +6,8 @@ use super::Rules;
 use super::eligibility::Skip;
 use crate::call::SearchBudget;
 use crate::error::Result;
-use crate::ledger::Ledger;
+use crate::ledger::{BYTES_PER_NODE, Ledger};
 use crate::snapshot::{CandidateId, NodeId};
-
-/// A node of the emptied cluster, with its devices.
-const BYTES_PER_NODE: usize = 256;
 
 /// The candidates that some empty nodes would take, but only failing ones.
 pub fn with_only_failing_nodes(rules: &Rules, budget: &SearchBudget) -> Result<Vec<CandidateId>> {

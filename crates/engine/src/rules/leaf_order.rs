@@ -1,5 +1,5 @@
 //! Who goes first in each leaf. Like a YARN request, a candidate makes an *ask* for each locality
-//! that it could get. The order within an application then never changes, and is sorted once.
+//! that it could get, and with a reservation a second set, which serves one container or gang. The order within an application then never changes, and is sorted once.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::Rules;
 use super::calculator::ShareKey;
-use super::order::{ApplicationKey, CandidateKey};
+use super::order::{ApplicationKey, CandidateKey, Precedence};
 use crate::call::Call;
 use crate::error::Result;
 use crate::ledger::Ledger;
@@ -23,15 +23,15 @@ pub struct Ask {
     pub candidate: CandidateId,
     pub locality: Locality,
     pub is_in_line: bool,
+    pub precedence: Precedence,
     application: u32,
-    priority: i32,
 }
 
 struct ApplicationAsks {
     /// Those in line, and some that have left it.
     line: BinaryHeap<Reverse<u32>>,
     /// That of the first in line.
-    priority: Option<i32>,
+    precedence: Option<Precedence>,
     share: ShareKey,
     /// Its slot in its leaf's tournament.
     slot: usize,
@@ -51,6 +51,7 @@ impl<'a> LeafOrder<'a> {
         (rules, ledger): (&'a Rules<'a>, &Ledger),
         candidates: impl ExactSizeIterator<Item = CandidateId>,
         localities: impl Fn(CandidateId) -> &'static [Locality],
+        has_reservation: impl Fn(CandidateId) -> bool,
         limit: usize,
         call: &Call,
     ) -> Result<Self> {
@@ -65,30 +66,32 @@ impl<'a> LeafOrder<'a> {
             keys.clear();
             keys.reserve(ids.len());
             for id in ids.into_iter().map(|id| id as CandidateId) {
-                keys.extend(
-                    localities(id).iter().map(|&locality| rules.candidate_key(id, locality)),
-                );
+                for &locality in localities(id) {
+                    keys.push(rules.candidate_key(id, locality, false));
+                    if has_reservation(id) {
+                        keys.push(rules.candidate_key(id, locality, true));
+                    }
+                }
             }
             order.extend(0..keys.len());
             keep_first(&mut order, limit, |&a, &b| {
                 rules.compare_candidates(&keys[a], &keys[b]).order
             });
             let line = BinaryHeap::with_capacity(order.len());
-            for &CandidateKey { candidate, locality, .. } in
+            for &CandidateKey { candidate, locality, precedence, .. } in
                 order.drain(..).map(|index| &keys[index])
             {
-                let priority = rules.candidate(candidate).priority;
                 asks.push(Ask {
                     candidate,
                     locality,
                     is_in_line: false,
                     application: application as u32,
-                    priority,
+                    precedence,
                 });
             }
             let leaf = snapshot.applications[application].queue;
             let share = rules.application_share(ledger, application);
-            applications.push(ApplicationAsks { line, priority: None, share, slot: slots[leaf] });
+            applications.push(ApplicationAsks { line, precedence: None, share, slot: slots[leaf] });
             slots[leaf] += 1;
         }
         Ok(Self {
@@ -109,7 +112,7 @@ impl<'a> LeafOrder<'a> {
     #[inline]
     pub fn set_in_line(&mut self, ask: AskId, is_in_line: bool) {
         let application = self.asks[ask].application as ApplicationId;
-        let ApplicationAsks { line, priority, .. } = &mut self.applications[application];
+        let ApplicationAsks { line, precedence, .. } = &mut self.applications[application];
         self.asks[ask].is_in_line = is_in_line;
         if is_in_line {
             line.push(Reverse(ask as u32));
@@ -117,8 +120,8 @@ impl<'a> LeafOrder<'a> {
         while line.peek().is_some_and(|first| !self.asks[first.0 as AskId].is_in_line) {
             line.pop();
         }
-        let now = line.peek().map(|first| self.asks[first.0 as AskId].priority);
-        if std::mem::replace(priority, now) != now {
+        let now = line.peek().map(|first| self.asks[first.0 as AskId].precedence);
+        if std::mem::replace(precedence, now) != now {
             self.reorder(application);
         }
     }
@@ -134,12 +137,12 @@ impl<'a> LeafOrder<'a> {
 
     fn reorder(&mut self, id: ApplicationId) {
         let key = |application: ApplicationId| {
-            let ApplicationAsks { priority, share, .. } = &self.applications[application];
-            ApplicationKey { application, priority: priority.unwrap_or_default(), share }
+            let ApplicationAsks { precedence, share, .. } = &self.applications[application];
+            ApplicationKey { application, precedence: precedence.unwrap_or_default(), share }
         };
-        let ApplicationAsks { priority, slot, .. } = self.applications[id];
+        let ApplicationAsks { precedence, slot, .. } = self.applications[id];
         let leaf = &mut self.leaves[self.rules.snapshot.applications[id].queue];
-        leaf.set(slot, priority.map(|_| id), |a, b| {
+        leaf.set(slot, precedence.map(|_| id), |a, b| {
             self.rules.compare_applications(&key(a), &key(b)).order
         });
     }

@@ -79,6 +79,13 @@ impl<'a> LocalityWaiters<'a> {
         }
     }
 
+    /// Undoes [`Self::remove`].
+    pub fn restore(&mut self, rules: &Rules<'a>, id: CandidateId) {
+        if let Some(&group) = self.group_of.get(&id) {
+            self.groups[group].waiters.insert(waiter(rules, id));
+        }
+    }
+
     fn groups_ahead(
         &self,
         of: &Candidate,

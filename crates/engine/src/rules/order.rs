@@ -38,14 +38,45 @@ pub struct QueueKey<'k> {
     pub queue: QueueId,
     /// Set if that candidate is within the queue's guarantee.
     pub within: Option<Ratio>,
+    pub has_reservation: bool,
     pub share: &'k ShareKey<u128>,
 }
+
+/// What puts a candidate ahead in its leaf, whatever its application's share.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Precedence {
+    pub priority: i32,
+    pub completes_gang: bool,
+    /// The caller has sent its reservation back.
+    pub has_reservation: bool,
+}
+
+impl Precedence {
+    #[inline]
+    pub fn of(candidate: &Candidate, has_reservation: bool) -> Self {
+        let Candidate { priority, completes_gang, .. } = *candidate;
+        Self { priority, completes_gang, has_reservation }
+    }
+
+    /// 1. Larger priority;
+    /// 2. it completes a gang;
+    /// 3. it has a reservation.
+    #[inline]
+    fn compare(self, other: Self) -> Decision {
+        Decision::by(Rule::Priority, other.priority.cmp(&self.priority))
+            .then(Rule::StartedGang, || other.completes_gang.cmp(&self.completes_gang))
+            .then(RESERVATION, || other.has_reservation.cmp(&self.has_reservation))
+    }
+}
+
+/// Only `Plan` has reservations, and only `Evaluate` names rules.
+const RESERVATION: Rule = Rule::Unspecified;
 
 /// An application, as its first candidate represents it.
 pub struct ApplicationKey<'k> {
     pub application: ApplicationId,
     /// That candidate's.
-    pub priority: i32,
+    pub precedence: Precedence,
     pub share: &'k ShareKey,
 }
 
@@ -53,6 +84,7 @@ pub struct ApplicationKey<'k> {
 pub struct CandidateKey {
     pub candidate: CandidateId,
     pub locality: Locality,
+    pub precedence: Precedence,
     pub size: ShareKey,
 }
 
@@ -60,14 +92,16 @@ impl Rules<'_> {
     /// Two queues of one parent:
     /// 1. within its guarantee;
     /// 2. larger priority;
-    /// 3. if within, the lower ratio;
-    /// 4. smaller share;
-    /// 5. name.
+    /// 3. a reservation;
+    /// 4. if within, the lower ratio;
+    /// 5. smaller share;
+    /// 6. name.
     #[inline]
     pub fn compare_queues(&self, a: &QueueKey, b: &QueueKey) -> Decision {
         let priority = |key: &QueueKey| self.snapshot.queues[key.queue].priority;
         Decision::by(Rule::QueueGuarantee, b.within.is_some().cmp(&a.within.is_some()))
             .then(Rule::QueuePriority, || priority(b).cmp(&priority(a)))
+            .then(RESERVATION, || b.has_reservation.cmp(&a.has_reservation))
             .then(Rule::QueueGuaranteeRatio, || {
                 a.within.zip(b.within).map_or(Ordering::Equal, |(a, b)| a.compare(&b))
             })
@@ -76,7 +110,7 @@ impl Rules<'_> {
     }
 
     /// Two applications of one leaf:
-    /// 1. larger priority;
+    /// 1. precedence;
     /// 2. smaller share, unless the queue is FIFO;
     /// 3. submitted earlier;
     /// 4. id.
@@ -87,7 +121,8 @@ impl Rules<'_> {
             true => Ordering::Equal,
             false => self.calculator.compare(a.share, b.share),
         };
-        by_priority(a.priority, b.priority)
+        a.precedence
+            .compare(b.precedence)
             .then(Rule::ApplicationShare, by_share)
             .then(Rule::ApplicationSubmitted, || {
                 application(a).submitted.cmp(&application(b).submitted)
@@ -96,7 +131,7 @@ impl Rules<'_> {
     }
 
     /// Two candidates of one application:
-    /// 1. larger priority;
+    /// 1. precedence;
     /// 2. the master;
     /// 3. smaller rank, then better locality; with `prefer_locality`, the other way round;
     /// 4. submitted earlier;
@@ -111,7 +146,9 @@ impl Rules<'_> {
             true => locality().or_else(rank),
             false => rank().or_else(locality),
         };
-        by_priority(a.priority, b.priority)
+        a_key
+            .precedence
+            .compare(b_key.precedence)
             .then(Rule::ApplicationMaster, || b.master.cmp(&a.master))
             .or_else(rank_and_locality)
             .then(Rule::Submitted, || a.submitted.cmp(&b.submitted))
@@ -120,17 +157,23 @@ impl Rules<'_> {
     }
 
     #[inline]
-    pub fn candidate_key(&self, candidate: CandidateId, locality: Locality) -> CandidateKey {
-        CandidateKey { candidate, locality, size: self.size_of(self.candidate(candidate)) }
+    pub fn candidate_key(
+        &self,
+        candidate: CandidateId,
+        locality: Locality,
+        has_reservation: bool,
+    ) -> CandidateKey {
+        let precedence = Precedence::of(self.candidate(candidate), has_reservation);
+        CandidateKey {
+            candidate,
+            locality,
+            precedence,
+            size: self.size_of(self.candidate(candidate)),
+        }
     }
 
     #[inline]
     pub fn size_of(&self, candidate: &Candidate) -> ShareKey {
         self.calculator.key(candidate.resources.iter(), 1)
     }
-}
-
-#[inline]
-fn by_priority(a: i32, b: i32) -> Decision {
-    Decision::by(Rule::Priority, b.cmp(&a))
 }

@@ -17,6 +17,8 @@ pub struct QueueOrder<'a> {
     pub shares: QueueShares<'a>,
     /// By leaf: what its first candidate asks for, if it has one.
     pub asked: Vec<Option<Resources>>,
+    /// By leaf: that candidate has one.
+    pub has_reservation: Vec<bool>,
     /// By queue: the first leaf below it.
     first_leaves: Vec<Option<QueueId>>,
     /// By queue: set if that leaf's candidate is within the queue's guarantee.
@@ -33,6 +35,7 @@ impl<'a> QueueOrder<'a> {
             rules,
             shares: QueueShares::new(rules, budget)?,
             asked: vec![None; queues.len()],
+            has_reservation: vec![false; queues.len()],
             first_leaves: vec![None; queues.len()],
             within: vec![None; queues.len()],
             children: queues.iter().map(|queue| Tournament::new(queue.children.len())).collect(),
@@ -84,8 +87,13 @@ impl<'a> QueueOrder<'a> {
 
         let queues = &self.rules.snapshot.queues;
         let (parent, slot) = (queues[id].parent, id - queues[queues[id].parent].children.start);
-        let key =
-            |queue| QueueKey { queue, within: self.within[queue], share: self.shares.of(queue) };
+        let key = |queue: QueueId| QueueKey {
+            queue,
+            within: self.within[queue],
+            has_reservation: self.first_leaves[queue]
+                .is_some_and(|leaf| self.has_reservation[leaf]),
+            share: self.shares.of(queue),
+        };
         let compare = |a, b| self.rules.compare_queues(&key(a), &key(b)).order;
         self.children[parent].set(slot, leaf.map(|_| id), compare);
     }
@@ -103,7 +111,12 @@ impl<'a> QueueOrder<'a> {
         let [a, b] = candidates.map(|candidate| {
             let leaf = self.rules.snapshot.leaf_of(candidate);
             (self.rules.within_guarantees(ledger, leaf, &candidate.resources))
-                .map(|(queue, within)| QueueKey { queue, within, share: self.shares.of(queue) })
+                .map(|(queue, within)| QueueKey {
+                    queue,
+                    within,
+                    has_reservation: false,
+                    share: self.shares.of(queue),
+                })
                 .collect::<Vec<_>>()
         });
         let (a, b) =

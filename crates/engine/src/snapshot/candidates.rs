@@ -58,9 +58,11 @@ pub struct Candidate<'a> {
     pub is_unmodelled: bool,
     pub has_requirements: bool,
     pub in_gang: bool,
+    /// Some of its gang is running.
+    pub completes_gang: bool,
 }
 
-impl Candidate<'_> {
+impl<'a> Candidate<'a> {
     #[inline]
     pub fn locality(&self, node: NodeId, nodes: &Nodes) -> Locality {
         match &self.preference {
@@ -109,10 +111,13 @@ impl Candidate<'_> {
         self.target == Target::Unset && self.preference.is_none() && !self.is_unmodelled
     }
 
+    #[inline]
+    pub fn gang(&self) -> Option<(ApplicationId, &'a str)> {
+        self.in_gang.then(|| (self.application, self.message.gang.as_str()))
+    }
+
     pub fn is_in_gang_with(&self, other: &Self) -> bool {
-        self.in_gang
-            && self.application == other.application
-            && self.message.gang == other.message.gang
+        self.in_gang && self.gang() == other.gang()
     }
 
     #[inline]
@@ -204,6 +209,7 @@ impl<'a> Reader<'a, '_> {
             is_unmodelled: !message.unmodelled_constraint.is_empty(),
             has_requirements: !message.node_requirements.is_empty(),
             in_gang: !message.gang.is_empty(),
+            completes_gang: false,
         })
     }
 

@@ -6,8 +6,9 @@ use foldhash::{HashSet, HashSetExt};
 use schedpolicy_api as api;
 
 use super::candidates::Reader;
+use super::time::{self, Nanos};
 use super::{Application, Candidate, NodeId, Nodes, Numbering, Queue, ResourceNames};
-use super::{accumulate, check_name, queues};
+use super::{ROOT, accumulate, check_name, queues, sorted_set};
 use crate::call::Call;
 use crate::devices::{DeviceSet, Devices, Misfit};
 use crate::error::{Error, Path, Result, quoted};
@@ -18,12 +19,29 @@ pub struct Container<'a> {
     /// Its position in the request.
     index: usize,
     /// None if it runs on a node that was not sent.
-    node: Option<NodeId>,
-    devices: DeviceSet,
+    pub node: Option<NodeId>,
+    pub devices: DeviceSet,
+    pub started: Nanos,
+    pub is_terminating: bool,
+    pub is_preemptible: bool,
+    /// Positions in the snapshot's `budgets`.
+    pub budgets: Box<[usize]>,
+}
+
+/// Sorted by name.
+pub fn read_budgets(messages: &[api::DisruptionBudget]) -> Result<Vec<&api::DisruptionBudget>> {
+    let (mut budgets, mut last) = (Vec::with_capacity(messages.len()), "");
+    for (index, budget) in Numbering::ByName.apply(messages, |budget| &budget.name) {
+        let is_new = std::mem::replace(&mut last, &budget.name) != budget.name;
+        check_name("name", &budget.name, is_new).at("budgets", index)?;
+        budgets.push(budget);
+    }
+    Ok(budgets)
 }
 
 pub fn read<'a>(
     messages: &'a [api::Container],
+    budgets: &[&api::DisruptionBudget],
     reader: &Reader<'a, '_>,
     numbering: Numbering,
     call: &Call,
@@ -48,7 +66,24 @@ pub fn read<'a>(
         let devices = node.map(|node| {
             read_devices(&message.devices, amount, reader.nodes.resources[node].devices.as_deref())
         });
-        Ok(Container { devices: devices.transpose()?.unwrap_or(0), request, index, node })
+        let budget = |(index, name): (usize, &String)| {
+            let unknown = || Error::invalid("", format!("unknown budget {}", quoted(name)));
+            budgets
+                .binary_search_by_key(&name, |budget| &budget.name)
+                .map_err(|_| unknown())
+                .at("budgets", index)
+        };
+        let budgets = message.budgets.iter().enumerate().map(budget).collect::<Result<Vec<_>>>()?;
+        Ok(Container {
+            request,
+            index,
+            node: node.or_else(|| reader.nodes.find_or_pool("")),
+            devices: devices.transpose()?.unwrap_or(0),
+            started: time::read("started_at", &message.started_at)?.unwrap_or(Nanos::MIN),
+            is_terminating: message.terminating,
+            is_preemptible: !message.non_preemptible,
+            budgets: sorted_set(budgets.into_iter()).into(),
+        })
     };
     let id =
         |message: &'a api::Container| message.request.as_ref().map_or("", |request| &request.id);
@@ -90,35 +125,53 @@ fn read_devices(numbers: &[u32], amount: u64, devices: Option<&Devices>) -> Resu
     }
 }
 
+/// A terminating container is held only by its node. Returns all that the cluster holds, with those.
 pub fn hold(
-    containers: &[Container],
+    containers: &mut [Container],
     names: &ResourceNames,
     nodes: &mut Nodes,
     queues: &mut [Queue],
     applications: &mut [Application],
-) -> Result<()> {
-    let (nothing, mut without_devices) = (Resources::default(), Vec::new());
-    for Container { request, index, node, devices } in containers {
+) -> Result<Resources> {
+    const FIELD: &str = "request.resources";
+    let (nothing, mut in_all, mut without_devices) =
+        (Resources::default(), queues[ROOT].used.clone(), Vec::new());
+    for container in containers {
+        let Container { request, index, node, devices, is_terminating, .. } = &*container;
         let (held, application) = (&request.resources, &mut applications[request.application]);
-        let parts = [held, if request.master { held } else { &nothing }]
-            .map(|part| (part, "request.resources"));
-        queues::hold(queues, application.queue, parts, names).at("containers", *index)?;
-        application.allocated.add(held);
-        let Some(node) = *node else { continue };
-        let on_node = &mut nodes.resources[node];
-        accumulate(&mut on_node.held, held, names, "request.resources").at("containers", *index)?;
+        accumulate(&mut in_all, held, names, FIELD).at("containers", *index)?;
+        if !is_terminating {
+            let parts = [held, if request.master { held } else { &nothing }];
+            queues::hold(queues, application.queue, parts.map(|part| (part, FIELD)), names)
+                .at("containers", *index)?;
+            application.allocated.add(held);
+        }
+        let Some(on_node) = node.and_then(|node| nodes.resources.get_mut(node)) else { continue };
+        accumulate(&mut on_node.held, held, names, FIELD).at("containers", *index)?;
         match (&mut on_node.devices, names.device_amount(held)) {
             (None, _) | (_, 0) => {}
-            (Some(_), amount) if *devices == 0 => without_devices.push((node, Reverse(amount))),
+            (Some(_), amount) if *devices == 0 => without_devices.push((amount, container)),
             (Some(on_node), amount) => on_node.change(*devices, amount, u64::saturating_add),
         }
     }
-    // Containers of one amount are interchangeable, so the order of the list cannot matter.
-    without_devices.sort_unstable();
-    for (node, Reverse(amount)) in without_devices {
-        if let Some(devices) = &mut nodes.resources[node].devices {
-            devices.change(devices.tightest(amount), amount, u64::saturating_add);
+    without_devices.sort_unstable_by_key(|(amount, container)| {
+        (container.node, container.is_terminating, Reverse(*amount), container.request.id)
+    });
+    for (amount, container) in without_devices {
+        if let Some(devices) = container.node.and_then(|id| nodes.resources[id].devices.as_mut()) {
+            container.devices = devices.tightest(amount);
+            devices.change(container.devices, amount, u64::saturating_add);
         }
     }
-    Ok(())
+    Ok(in_all)
+}
+
+pub fn mark_started_gangs(containers: &[Container], candidates: &mut [Candidate]) {
+    let running = containers.iter().filter(|container| !container.is_terminating);
+    let started: HashSet<_> = running.filter_map(|container| container.request.gang()).collect();
+    if !started.is_empty() {
+        for candidate in candidates {
+            candidate.completes_gang = candidate.gang().is_some_and(|gang| started.contains(&gang));
+        }
+    }
 }

@@ -16,7 +16,7 @@ pub use applications::{Application, ApplicationId};
 pub use candidates::{Candidate, CandidateId, Locality, Preference, Target};
 pub use containers::Container;
 pub use names::{ResourceNames, non_negative};
-pub use nodes::{LocationId, NodeId, NodeResources, Nodes, sorted_set};
+pub use nodes::{LocationId, NodeId, NodeResources, Nodes, POOL, sorted_set};
 pub use queues::{Queue, QueueId, ROOT};
 
 use crate::Limit;
@@ -35,6 +35,8 @@ pub struct Snapshot<'a> {
     pub candidates: Vec<Candidate<'a>>,
     /// What they hold is already counted in the above.
     pub containers: Vec<Container<'a>>,
+    /// By name.
+    pub budgets: Vec<&'a api::DisruptionBudget>,
     /// What the cluster has left.
     pub left: Resources,
 }
@@ -109,18 +111,22 @@ impl<'a> Snapshot<'a> {
             application_ids,
             has_queues: queues.len() > 1,
         };
-        let candidates = reader.read(&numbered?, call)?;
-        let containers =
-            containers::read(&cluster.containers, &reader, numbering, call).under("cluster")?;
-        containers::hold(&containers, &names, &mut nodes, &mut queues, &mut applications)
-            .under("cluster")?;
+        let mut candidates = reader.read(&numbered?, call)?;
+        let budgets = containers::read_budgets(&cluster.budgets).under("cluster")?;
+        let mut containers =
+            containers::read(&cluster.containers, &budgets, &reader, numbering, call)
+                .under("cluster")?;
+        containers::mark_started_gangs(&containers, &mut candidates);
+        let held =
+            containers::hold(&mut containers, &names, &mut nodes, &mut queues, &mut applications)
+                .under("cluster")?;
         let free = nodes.add_up(cluster, &names).under("cluster")?;
-        let (capacity, held) = (nodes.capacity.clone(), queues[ROOT].used.clone());
+        let capacity = nodes.capacity.clone();
         let left = if nodes.partial { capacity.minus(&held) } else { free };
         if nodes.all.is_empty() {
             nodes.resources.push(NodeResources { capacity, held, devices: None });
         }
-        Ok(Self { names, nodes, queues, applications, candidates, containers, left })
+        Ok(Self { names, nodes, queues, applications, candidates, containers, budgets, left })
     }
 
     pub fn has_queues(&self) -> bool {

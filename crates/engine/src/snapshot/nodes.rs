@@ -5,7 +5,7 @@ use schedpolicy_api::{self as api, NodeState};
 
 use super::{Numbering, ResourceNames, accumulate, check_closable, check_name, non_negative};
 use crate::call::Call;
-use crate::devices::{Devices, MOST_DEVICES};
+use crate::devices::{DeviceSet, Devices, MOST_DEVICES};
 use crate::error::{Error, Path, Result, known_enum};
 use crate::resources::{ResourceId, Resources};
 
@@ -13,6 +13,8 @@ use crate::resources::{ResourceId, Resources};
 const BYTES_PER_DEVICE: usize = 48;
 
 pub type NodeId = usize;
+/// A snapshot with no nodes is one pool, which goes by this id.
+pub const POOL: NodeId = 0;
 /// Nodes and racks share one set of names, because a list's entry can mean either.
 pub type LocationId = u32;
 
@@ -45,6 +47,40 @@ impl NodeResources {
     pub fn headroom(&self, id: ResourceId, names: &ResourceNames) -> u64 {
         let devices = self.devices.as_ref().filter(|_| names.device == Some(id));
         devices.map_or(u64::MAX, |devices| devices.largest_request()).min(self.free(id))
+    }
+
+    /// The `wished` devices if they can take the container, or else the tightest.
+    #[inline]
+    pub fn devices_for(
+        &self,
+        asked: &Resources,
+        wished: DeviceSet,
+        names: &ResourceNames,
+    ) -> DeviceSet {
+        let amount = names.device_amount(asked);
+        let Some(devices) = self.devices.as_ref().filter(|_| amount > 0) else { return 0 };
+        let are_enough = u64::from(wished.count_ones()) == amount.div_ceil(devices.size);
+        if are_enough && devices.have_room(wished, amount) {
+            wished
+        } else {
+            devices.tightest(amount)
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, asked: &Resources, set: DeviceSet, names: &ResourceNames) {
+        self.held.add(asked);
+        if let Some(devices) = &mut self.devices {
+            devices.change(set, names.device_amount(asked), u64::saturating_add);
+        }
+    }
+
+    #[inline]
+    pub fn subtract(&mut self, asked: &Resources, set: DeviceSet, names: &ResourceNames) {
+        self.held.subtract(asked);
+        if let Some(devices) = &mut self.devices {
+            devices.change(set, names.device_amount(asked), u64::saturating_sub);
+        }
     }
 }
 
@@ -217,6 +253,17 @@ impl<'a> Nodes<'a> {
     #[inline]
     pub fn find(&self, name: &str) -> Option<NodeId> {
         self.locations[self.location(name)? as usize].node
+    }
+
+    /// With no nodes, every name is the pool's.
+    #[inline]
+    pub fn find_or_pool(&self, name: &str) -> Option<NodeId> {
+        if self.all.is_empty() { Some(POOL) } else { self.find(name) }
+    }
+
+    /// Empty for the pool.
+    pub fn name(&self, node: NodeId) -> &'a str {
+        self.all.get(node).map_or("", |node| &node.message.name)
     }
 
     /// Those of `names` that are a node or a rack, sorted, each once.

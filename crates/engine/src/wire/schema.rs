@@ -84,8 +84,16 @@ fn collect<'a>(
 }
 
 fn message(descriptor: &DescriptorProto, index: impl Fn(&str) -> usize) -> Message {
-    let named =
-        ["Node", "Queue", "Application", "Candidate", "LabelRequirement", "NodeFailure", "Taint"];
+    let named = [
+        "Node",
+        "Queue",
+        "Application",
+        "Candidate",
+        "LabelRequirement",
+        "NodeFailure",
+        "Taint",
+        "DisruptionBudget",
+    ];
     let mut message = Message {
         needs_name: named.contains(&descriptor.name()),
         is_cluster: descriptor.name() == "ClusterSnapshot",
@@ -121,9 +129,10 @@ fn message(descriptor: &DescriptorProto, index: impl Fn(&str) -> usize) -> Messa
 fn list(message: &str, field: &str) -> (Limit, usize, usize) {
     match (message, field) {
         ("ClusterSnapshot", "nodes") => (Limit::Nodes, 1200, 0),
-        ("ClusterSnapshot", "applications") => (Limit::Applications, 1200, 0),
+        ("ClusterSnapshot", "applications") => (Limit::Applications, 1300, 0),
         ("ClusterSnapshot", "queues") => (Limit::Queues, 2500, 0),
-        ("ClusterSnapshot", "containers") => (Limit::RunningContainers, 1100, 0),
+        ("ClusterSnapshot", "containers") => (Limit::RunningContainers, 1300, 0),
+        (_, "reservations") => (Limit::Containers, 320, 0),
         (_, "devices" | "device_allocated") => (Limit::ListEntries, 24, 160),
         (_, "candidates") => (Limit::Candidates, 800, 0),
         ("RankRequest", "extended") => (Limit::ResourceNames, 128, 0),

@@ -47,14 +47,26 @@ pub fn assert_plans_alike(request: &PlanRequest, seed: u64) -> PlanResponse {
     let response = engine().plan(request).unwrap();
     let expected = model::plan(request);
     assert_eq!(response.grants, expected.grants, "seed {seed}: {}", serde_json::json!(request));
+    assert_eq!(
+        response.reservations,
+        expected.reservations,
+        "seed {seed}: {}",
+        serde_json::json!(request)
+    );
     assert_eq!(response.held_for, expected.held_for, "seed {seed}");
     let pending: Vec<_> =
         response.pending.iter().map(|p| Pending { summary: String::new(), ..p.clone() }).collect();
     assert_eq!(pending.len(), expected.pending.len(), "seed {seed}");
     for (mut actual, expected) in pending.into_iter().zip(expected.pending) {
         // Which of a gang's containers is stopped depends on where the search put the others.
-        if request.candidates.iter().any(|c| c.id == actual.candidate_id && !c.gang.is_empty()) {
+        if request.candidates.iter().any(|c| c.id == actual.candidate_id && !c.gang.is_empty())
+            || actual.reason() == Reason::Reserved
+        {
             actual.nodes.clear();
+        }
+        if actual.reason() == Reason::LineHeld {
+            let holder = std::mem::take(&mut actual.subject);
+            assert!(response.reservations.iter().any(|r| r.candidate_id == holder), "seed {seed}");
         }
         assert_eq!(actual, expected, "seed {seed}");
     }
@@ -73,7 +85,7 @@ fn plan_grants_and_explains_like_the_model() {
         }
     }
     assert!(grants > 3000 && holds > 20, "{grants} grants and {holds} holds test too little");
-    assert_eq!(reasons, (1..=Reason::OverUserLimit as i32).collect(), "every reason must come up");
+    assert_eq!(reasons, (1..=Reason::Reserved as i32).collect(), "every reason must come up");
 }
 
 /// Makes most candidates one application's, and half of them wait for locality.

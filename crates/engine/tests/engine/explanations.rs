@@ -60,8 +60,13 @@ fn the_rule_is_the_first_criterion_on_which_the_model_differs() {
         let servable = world.servable(&eligible);
         let place = |&candidate: &&Candidate| {
             let locality = world.locality(candidate, &candidate.node);
-            let contender = Contender { candidate, locality, asked: amounts(&candidate.resources) };
-            let (priority, application, own) = world.place(candidate, locality);
+            let contender = Contender {
+                candidate,
+                locality,
+                asked: amounts(&candidate.resources),
+                has_reservation: false,
+            };
+            let (priority, application, own) = world.place(&contender);
             (world.levels(&contender, &servable), priority, application, own)
         };
         let places: Vec<_> = eligible.iter().map(place).collect();
@@ -87,7 +92,8 @@ fn the_rule_is_the_first_criterion_on_which_the_model_differs() {
                 middle.reverse();
             }
             let rest = [
-                (Rule::Priority as i32, a.1 != b.1),
+                (Rule::Priority as i32, a.1.0 != b.1.0),
+                (Rule::StartedGang as i32, a.1.1 != b.1.1),
                 (Rule::ApplicationShare as i32, a.2.0 != b.2.0),
                 (Rule::ApplicationSubmitted as i32, a.2.1 != b.2.1),
                 (Rule::ApplicationId as i32, a.2.2 != b.2.2),
@@ -110,5 +116,5 @@ fn the_rule_is_the_first_criterion_on_which_the_model_differs() {
             seen.insert(rule);
         }
     }
-    assert_eq!(seen, (1..=Rule::Id as i32).collect(), "every rule must come up");
+    assert_eq!(seen, (1..=Rule::StartedGang as i32).collect(), "every rule must come up");
 }

@@ -33,19 +33,19 @@ impl Generator {
         Self { random, units, noise, spice }
     }
 
-    fn below(&mut self, end: u32) -> u32 {
+    pub fn below(&mut self, end: u32) -> u32 {
         self.random.random_range(0..end)
     }
 
-    fn sometimes<T: Default>(&mut self, make: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn sometimes<T: Default>(&mut self, make: impl FnOnce(&mut Self) -> T) -> T {
         if self.random.random_bool(self.spice) { make(self) } else { T::default() }
     }
 
-    fn some<T>(&mut self, most: u32, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
+    pub fn some<T>(&mut self, most: u32, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
         (0..self.below(most + 1)).map(|_| make(self)).collect()
     }
 
-    fn pick(&mut self, names: &[&str]) -> String {
+    pub fn pick(&mut self, names: &[&str]) -> String {
         names.choose(&mut self.random).unwrap().to_string()
     }
 
@@ -110,7 +110,7 @@ impl Generator {
         (0..5).map(node).collect::<Vec<_>>()[..self.below(6) as usize].to_vec()
     }
 
-    fn queues(&mut self) -> Vec<Queue> {
+    pub fn queues(&mut self) -> Vec<Queue> {
         let count = if self.below(3) == 0 { 0 } else { self.below(8) };
         let parents: Vec<_> = (0..count)
             .map(|index| self.below(index + 2).checked_sub(2).map(|parent| format!("q{parent}")))
@@ -243,7 +243,7 @@ impl Generator {
             nodes,
             applications,
             queues,
-            containers: Vec::new(),
+            ..Default::default()
         };
         let failures = FailurePolicy {
             max_failures: Some(1 + self.below(3)).filter(|&most| most != 3),
@@ -317,7 +317,13 @@ impl Generator {
                 amount < size || (amount % size == 0 && amount / size <= node.device_count.into())
             }) {
                 let request = Some(Candidate { count: None, ..candidate.clone() });
-                cluster.containers.push(Container { request, node: node.name.clone(), devices });
+                cluster.containers.push(Container {
+                    request,
+                    node: node.name.clone(),
+                    devices,
+                    terminating: self.below(3) == 0,
+                    ..Default::default()
+                });
             }
         }
     }
@@ -330,13 +336,25 @@ impl Generator {
     pub fn plan(&mut self) -> PlanRequest {
         let EvaluateRequest { cluster, candidates, policy, .. } = self.request(0.1);
         let (calculator, placement) = (self.below(3) as i32, self.below(3) as i32);
+        let mut reservations = Vec::new();
+        for candidate in &candidates {
+            let (count, promised) = (self.sometimes(|g| g.below(4)), self.below(2) == 0);
+            reservations.extend((0..count).map(|_| Reservation {
+                candidate_id: candidate.id.clone(),
+                node: if self.below(6) == 0 { String::new() } else { self.node() },
+                devices: self.some(2, |g| g.below(4)),
+                promised,
+            }));
+        }
         PlanRequest {
+            reservations,
+            preemption: None,
             cluster,
             candidates,
             policy,
             calculator,
             placement,
-            hold_the_line: self.below(5) == 0,
+            hold_the_line: self.below(3) == 0,
         }
     }
 

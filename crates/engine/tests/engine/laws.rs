@@ -7,7 +7,7 @@ use schedpolicy_engine::{Engine, Error};
 use crate::engine;
 use crate::generate::{Generator, seeds};
 
-fn shuffle(
+pub fn shuffle(
     cluster: &mut Option<ClusterSnapshot>,
     candidates: &mut [Candidate],
     generator: &mut Generator,
@@ -16,6 +16,7 @@ fn shuffle(
     cluster.nodes.shuffle(&mut generator.random);
     cluster.queues.shuffle(&mut generator.random);
     cluster.applications.shuffle(&mut generator.random);
+    cluster.budgets.shuffle(&mut generator.random);
     cluster.containers.shuffle(&mut generator.random);
     candidates.shuffle(&mut generator.random);
 }
@@ -52,7 +53,7 @@ fn shuffling_does_not_change_what_the_search_budget_refuses() {
     assert!((100..500).contains(&refused), "{refused} refusals: the budgets miss the boundary");
 }
 
-fn change_units(cluster: &mut Option<ClusterSnapshot>, candidates: &mut [Candidate]) {
+pub fn change_units(cluster: &mut Option<ClusterSnapshot>, candidates: &mut [Candidate]) {
     let factor = |name: &str| if name == "memory" { 1 << 30 } else { 997 + name.len() as i64 };
     let cluster = cluster.as_mut().unwrap();
     let all_caps = cluster.queues.iter_mut().flat_map(|queue| {

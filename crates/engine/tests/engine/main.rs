@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod against_model;
+mod contended;
 mod devices;
 mod entitlements;
 mod explanations;
@@ -10,7 +11,9 @@ mod gangs;
 mod generate;
 mod laws;
 mod model;
+mod over_time;
 mod planning;
+mod preempting;
 mod refusals;
 mod warnings;
 

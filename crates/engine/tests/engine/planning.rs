@@ -55,7 +55,7 @@ fn the_line_is_held_only_for_what_the_emptied_cluster_could_take() {
     assert_eq!((grants(&held).len(), held.held_for.as_str()), (0, "large"));
     assert_eq!(
         reasons(&held),
-        [("large", Reason::NoEligibleNode, ""), ("small", Reason::LineHeld, "large")]
+        [("large", Reason::Reserved, ""), ("small", Reason::LineHeld, "large")]
     );
     assert_eq!(grants(&plan(request(false, 8))), ["small@n"]);
     assert_eq!(grants(&plan(request(true, 9))), ["small@n"]);

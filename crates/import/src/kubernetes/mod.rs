@@ -73,12 +73,17 @@ impl Importer {
         let resources =
             Some(pod.requests.iter().map(|(name, amount)| (&**name, *amount)).collect());
         let candidate = match pod.state {
-            objects::State::Bound { node, priority, repels } => {
+            objects::State::Bound { node, priority, repels, started_at, terminating } => {
                 self.repellers.add(namespace, repels);
                 let request =
                     api::Candidate { id: pod.id, resources, priority, ..Default::default() };
-                let container =
-                    api::Container { request: Some(request), node, devices: Vec::new() };
+                let container = api::Container {
+                    request: Some(request),
+                    node,
+                    started_at,
+                    terminating,
+                    ..Default::default()
+                };
                 self.running.push_mut(container).request.get_or_insert_default()
             }
             objects::State::Gated => {

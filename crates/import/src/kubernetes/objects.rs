@@ -45,6 +45,8 @@ pub struct Pod {
 
 pub enum State {
     Bound {
+        started_at: Option<api::Timestamp>,
+        terminating: bool,
         node: String,
         priority: Option<i32>,
         repels: Vec<PodTerm>,
@@ -128,6 +130,7 @@ pub struct Requirements {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
+    start_time: Option<api::Timestamp>,
     allocatable: Option<ResourceList>,
     phase: String,
     pub conditions: Vec<Condition>,
@@ -228,6 +231,8 @@ fn pod(Object { metadata, spec, status, .. }: Object) -> Option<Pod> {
             node: spec.node_name,
             priority,
             repels: spec.affinity.pod_anti_affinity.required,
+            started_at: status.start_time,
+            terminating: metadata.deletion_timestamp.is_some(),
         }
     } else if !spec.scheduling_gates.is_empty() {
         State::Gated

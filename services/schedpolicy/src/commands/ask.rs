@@ -8,7 +8,8 @@ use schedpolicy_api as api;
 use schedpolicy_engine::Method;
 use serde::Serialize;
 
-use super::Output;
+use super::round_flags::RoundFlags;
+use super::{Calculator, Output};
 use crate::client::Backend;
 use crate::{files, print};
 
@@ -26,12 +27,6 @@ struct Ask {
     backend: Backend,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Calculator {
-    Default = api::Calculator::Default as isize,
-    Dominant = api::Calculator::Dominant as isize,
-}
-
 #[derive(clap::Args)]
 pub struct Eval {
     /// Show only the first so many of each ordering
@@ -46,12 +41,8 @@ pub struct Eval {
 
 #[derive(clap::Args)]
 pub struct Plan {
-    /// Spread containers over the nodes instead of packing them
-    #[arg(long, env = "SCHEDPOLICY_SPREAD")]
-    spread: bool,
-    /// End the round at the first candidate that lacks only room
-    #[arg(long, env = "SCHEDPOLICY_HOLD_THE_LINE")]
-    hold_the_line: bool,
+    #[command(flatten)]
+    round: RoundFlags,
     #[command(flatten)]
     ask: Ask,
 }
@@ -73,10 +64,7 @@ impl Plan {
     pub fn run(self) -> Result<()> {
         let mut request: api::PlanRequest = files::read_request(&self.ask.file)?;
         request.calculator = self.ask.calculator_or(request.calculator);
-        request.hold_the_line |= self.hold_the_line;
-        if self.spread {
-            request.set_placement(api::Placement::Spread);
-        }
+        self.round.apply_to(&mut request)?;
         self.ask.show(Method::Plan, request, print::plan)
     }
 }

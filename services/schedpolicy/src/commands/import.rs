@@ -58,7 +58,7 @@ impl Import {
                 (importer.finish(partition.as_deref().unwrap_or(""))?, io.output)
             }
         };
-        import.notes.iter().for_each(|note| eprintln!("note: {}", print::plain(note)));
+        import.notes.iter().for_each(|note| print::note(note));
         match output {
             Format::Json => print::json(&import.request),
             Format::Yaml => print::editable(import.request),

@@ -4,7 +4,9 @@ mod comparison;
 mod editable;
 mod evaluation;
 mod plan;
+mod report;
 mod sections;
+mod simulation;
 
 use std::borrow::Cow;
 use std::io::{self, BufWriter, Write};
@@ -17,12 +19,24 @@ use serde::Serialize;
 pub use comparison::comparison;
 pub use editable::editable;
 pub use evaluation::evaluation;
-pub use plan::plan;
+pub use plan::{plan, why_pending};
+pub use report::report;
+pub use simulation::simulation;
 
 const BAR_CELLS: usize = 10;
 
 pub fn text(text: &str) -> Result<()> {
     Ok(io::stdout().lock().write_all(text.as_bytes())?)
+}
+
+/// A line for the user beside the output.
+pub fn note(text: &str) {
+    remark("note:", text);
+}
+
+/// If standard error is closed, there is nobody to tell.
+pub fn remark(label: &str, text: &str) {
+    _ = writeln!(io::stderr(), "{label} {}", plain(text));
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
@@ -104,23 +118,41 @@ fn cores(millis: i64) -> String {
     if millis < 1000 && millis != 0 { format!("{millis}m") } else { short(millis as f64 / 1000.0) }
 }
 
-/// "memory 1.5Gi, cpu 2", rounded for reading.
-fn resources(resources: &Resources) -> String {
-    let amount = |(name, amount): (&str, i64)| match name {
+/// "1.5Gi" of memory, "2" of cpu, rounded for reading.
+fn amount(name: &str, amount: i64) -> String {
+    match name {
         MEMORY => {
             let power = amount.max(1).ilog2() / 10;
             let suffix = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"][power as usize];
-            format!("{name} {}{suffix}", short(amount as f64 / (1_u64 << (10 * power)) as f64))
+            format!("{}{suffix}", short(amount as f64 / (1_u64 << (10 * power)) as f64))
         }
-        CPU => format!("{name} {}", cores(amount)),
-        _ => format!("{name} {amount}"),
-    };
+        CPU => cores(amount),
+        _ => amount.to_string(),
+    }
+}
+
+/// "memory 1.5Gi, cpu 2".
+fn resources(resources: &Resources) -> String {
+    let held = resources.amounts().filter(|&(_, held)| held != 0);
     let amounts: Vec<_> =
-        resources.amounts().filter(|&(_, amount)| amount != 0).map(amount).collect();
+        held.map(|(name, held)| format!("{name} {}", amount(name, held))).collect();
     if amounts.is_empty() { "-".into() } else { amounts.join(", ") }
 }
 
+/// "45s", "12m", "3.5h".
+pub fn time(seconds: u64) -> String {
+    match seconds {
+        ..120 => format!("{seconds}s"),
+        120..7170 => format!("{}m", (seconds + 30) / 60),
+        _ => format!("{}h", short((seconds as f64 / 360.0).round() / 10.0)),
+    }
+}
+
+fn percent(fraction: f64) -> String {
+    format!("{:.1}%", 100.0 * fraction)
+}
+
 /// `REASON_DOES_NOT_FIT` as "does not fit".
-fn words(enum_name: &str) -> String {
+pub fn words(enum_name: &str) -> String {
     enum_name.split('_').skip(1).collect::<Vec<_>>().join(" ").to_lowercase()
 }

@@ -6,17 +6,19 @@ use schedpolicy_api::*;
 
 use super::{Amounts, Round, World, amounts, get, rational, schedulable, sum};
 
-/// Adds each listed container to the sums.
+/// Adds each listed container to the sums, but a terminating one only to its node's. Gives each its devices.
 pub fn fold_containers(cluster: &mut ClusterSnapshot, device: &str) {
     let amount =
         |c: &Container| get(&amounts(&c.request.as_ref().unwrap().resources), device) as i64;
-    let mut containers = cluster.containers.clone();
-    containers.sort_by_key(|c| (c.devices.is_empty(), Reverse(amount(c))));
+    let mut containers = std::mem::take(&mut cluster.containers);
+    containers.sort_by_key(|c| {
+        (c.devices.is_empty(), c.terminating, Reverse(amount(c)), c.request.clone().unwrap().id)
+    });
     cluster
         .nodes
         .iter_mut()
         .for_each(|node| node.device_allocated.resize(node.device_count as usize, 0));
-    for container in containers {
+    for container in &mut containers {
         let request = container.request.clone().unwrap();
         let held = request.resources.unwrap_or_default();
         let add = |sum: &mut Option<Resources>| {
@@ -27,8 +29,10 @@ pub fn fold_containers(cluster: &mut ClusterSnapshot, device: &str) {
         }
         let application =
             cluster.applications.iter_mut().find(|a| a.id == request.application).unwrap();
-        add(&mut application.allocated);
-        if request.application_master {
+        if !container.terminating {
+            add(&mut application.allocated);
+        }
+        if request.application_master && !container.terminating {
             add(&mut application.master_allocated);
         }
         let Some(node) = cluster.nodes.iter_mut().find(|node| node.name == container.node) else {
@@ -39,18 +43,20 @@ pub fn fold_containers(cluster: &mut ClusterSnapshot, device: &str) {
         if let Some(size) = size(node, device).filter(|_| devices.is_empty()) {
             let mut emptiest: Vec<u32> = (0..node.device_count).collect();
             emptiest.sort_by_key(|&at| node.device_allocated[at as usize]);
-            emptiest.truncate(((amount(&container) + size - 1) / size) as usize);
-            devices = ways(node, device, amount(&container)).into_iter().next().unwrap_or(emptiest);
+            emptiest.truncate(((amount(container) + size - 1) / size) as usize);
+            devices = ways(node, device, amount(container)).into_iter().next().unwrap_or(emptiest);
         }
-        take(node, &devices, amount(&container));
+        take(node, &devices, amount(container));
+        container.devices = devices;
     }
+    cluster.containers = containers;
 }
 
-fn size(node: &Node, device: &str) -> Option<i64> {
+pub fn size(node: &Node, device: &str) -> Option<i64> {
     (get(&amounts(&node.capacity), device) as i64).checked_div(node.device_count.into())
 }
 
-fn take(node: &mut Node, devices: &[u32], amount: i64) {
+pub fn take(node: &mut Node, devices: &[u32], amount: i64) {
     devices
         .iter()
         .for_each(|&at| node.device_allocated[at as usize] += amount / devices.len() as i64);
@@ -71,25 +77,26 @@ fn ways(node: &Node, device: &str, amount: i64) -> Vec<Vec<u32>> {
 }
 
 impl World {
-    fn device_amount(&self, candidate: &Candidate) -> i64 {
+    pub fn device_amount(&self, candidate: &Candidate) -> i64 {
         get(&amounts(&candidate.resources), &self.policy.device_resource) as i64
     }
 
     pub fn ways(&self, candidate: &Candidate, node: &str) -> Vec<Vec<u32>> {
         let (device, amount) = (&self.policy.device_resource, self.device_amount(candidate));
-        self.node(node).map_or(vec![vec![]], |node| ways(node, device, amount))
+        self.node(node).map_or(vec![vec![]], |node| ways(&self.with_claims(node), device, amount))
     }
 
     /// What the node lacks for it: a resource, or else room on its devices.
     pub fn node_lacks(&self, candidate: &Candidate, node: &Node) -> Option<String> {
         let (device, amount) = (&self.policy.device_resource, self.device_amount(candidate));
         self.lacking(candidate, |resource| self.free(node, resource)).or_else(|| {
-            let words =
-                match size(node, device).filter(|_| ways(node, device, amount).is_empty())? {
-                    size if amount < size => "on any single device",
-                    size if amount % size == 0 => "in wholly free devices",
-                    _ => "in this amount, which is neither part of one device nor whole devices",
-                };
+            let words = match size(node, device)
+                .filter(|_| ways(&self.with_claims(node), device, amount).is_empty())?
+            {
+                size if amount < size => "on any single device",
+                size if amount % size == 0 => "in wholly free devices",
+                _ => "in this amount, which is neither part of one device nor whole devices",
+            };
             Some(format!("{device} {words}"))
         })
     }
@@ -167,7 +174,7 @@ impl Round<'_> {
         let fed = fed.min().unwrap_or(i128::MAX);
         let worth = |(shape, nodes, weight): &(Candidate, Vec<String>, i128)| {
             let fits = nodes.contains(&node.name) && world.node_lacks(shape, node).is_none();
-            let free = node.device_allocated.iter().map(|held| size - held);
+            let free = world.with_claims(node).device_allocated.into_iter().map(|held| size - held);
             let reachable =
                 free.filter(|&free| fits && free >= world.device_amount(shape).min(size));
             let reach: i128 =

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use schedpolicy_api::{label_requirement::Operator, *};
 
-use super::{World, amounts, get, nanos, schedulable, sum};
+use super::{Placed, World, amounts, get, nanos, schedulable, sum};
 
 pub type Refusal = (Reason, String);
 
@@ -175,7 +175,7 @@ impl World {
             .or(waits.then(|| (Reason::WaitingForLocality, node.name.clone())))
     }
 
-    fn refusal_by_node(&self, candidate: &Candidate, node: &Node) -> Option<Refusal> {
+    pub fn refusal_by_node(&self, candidate: &Candidate, node: &Node) -> Option<Refusal> {
         let mut refusals = self.constraints_broken(candidate, node);
         if refusals.iter().any(|refusal| refusal.0 == Reason::NodeFailing)
             && self.all_its_nodes_fail(candidate)
@@ -246,13 +246,22 @@ impl World {
         let path = self.path(&self.application(&candidate.application).queue);
         for queue in path.iter().rev() {
             let room = |resource: &str| {
-                cap(&queue.maximum, resource)
-                    .map_or(i128::MAX, |cap| cap - get(&self.used(&queue.name), resource))
+                let is_below =
+                    |placed: &Placed| self.path(&self.leaf_of(&placed.request)).contains(queue);
+                cap(&queue.maximum, resource).map_or(i128::MAX, |cap| {
+                    cap - self.taken(&self.used(&queue.name), resource, is_below)
+                })
             };
             if self.lacking(candidate, room).is_some() {
                 return Some((Reason::OverQueueMaximum, queue.name.clone()));
             }
         }
+        self.refusal_by_own_limits(candidate)
+    }
+
+    /// Those of masters and of its user.
+    pub fn refusal_by_own_limits(&self, candidate: &Candidate) -> Option<Refusal> {
+        let path = self.path(&self.leaf_of(candidate));
         let leaf = path.last()?;
         if candidate.application_master && self.is_over_master_limit(candidate, &path) {
             return Some((Reason::OverMasterLimit, leaf.name.clone()));
@@ -263,8 +272,14 @@ impl World {
         let held = sum((self.cluster.applications.iter())
             .filter(|a| a.queue == leaf.name && a.user == user)
             .map(|a| self.held(&a.id)));
-        let room =
-            |name: &str| cap(&limit.maximum, name).map_or(i128::MAX, |cap| cap - get(&held, name));
+        let is_users = |placed: &Placed| {
+            let application = self.application(&placed.request.application);
+            application.queue == leaf.name && application.user == user
+        };
+        let room = |name: &str| {
+            cap(&limit.maximum, name)
+                .map_or(i128::MAX, |cap| cap - self.taken(&held, name, is_users))
+        };
         self.lacking(candidate, room).map(|_| (Reason::OverUserLimit, leaf.name.clone()))
     }
 
@@ -279,11 +294,14 @@ impl World {
             .iter()
             .filter(|a| a.queue == leaf.name)
             .map(|a| amounts(&a.master_allocated));
-        let masters = sum(running.chain([
-            amounts(&leaf.other_master_allocated),
-            self.granted_where(|c, _| is_master_here(c)),
-        ]));
-        let has_master = !masters.is_empty() || self.granted.iter().any(|(c, _)| is_master_here(c));
+        let masters = sum(running
+            .chain([amounts(&leaf.other_master_allocated), self.granted_where(is_master_here)]));
+        let taken = |resource: &str| {
+            self.taken(&masters, resource, |placed| is_master_here(&placed.request))
+        };
+        let has_master = crate::generate::RESOURCES.into_iter().any(|resource| taken(resource) > 0)
+            || self.granted.iter().any(|(c, _)| is_master_here(c))
+            || self.promised.iter().any(|placed| is_master_here(&placed.request));
         let room = |resource: &str| {
             let base = path
                 .iter()
@@ -291,7 +309,7 @@ impl World {
                 .fold(get(&self.capacity, resource), i128::min);
             let limit = (leaf.master_limit_percent.map(|percent| base * i128::from(percent) / 100))
                 .or(cap(&leaf.master_maximum, resource));
-            limit.map_or(i128::MAX, |limit| limit - get(&masters, resource))
+            limit.map_or(i128::MAX, |limit| limit - taken(resource))
         };
         has_master && self.lacking(candidate, room).is_some()
     }

@@ -1,21 +1,26 @@
 //! The rules of `docs/rules.md`, as plainly as they can be written: exact rationals, names instead
 //! of ids, and everything worked out afresh at every step. It shares no code with the engine.
 
+mod claims;
 mod devices;
 mod eligibility;
 mod order;
 mod pending;
 mod placement;
 mod plan;
+mod preemption;
+mod reservations;
 
 use std::collections::BTreeMap;
 
 use num_rational::BigRational;
 use schedpolicy_api::*;
 
+pub use claims::Placed;
 pub use order::Contender;
 use plan::Round;
 pub use plan::plan;
+pub use preemption::Audit;
 
 /// Amounts by `(position, name)`, which orders them as memory, cpu, then the rest by name.
 pub type Amounts<T = i128> = BTreeMap<(u8, String), T>;
@@ -64,6 +69,10 @@ pub struct World {
     pub capacity: Amounts,
     pub granted: Vec<(Candidate, String)>,
     granted_devices: Vec<Vec<u32>>,
+    /// The nodes' sums include these, and no others do.
+    terminating: Vec<Placed>,
+    promised: Vec<Placed>,
+    reserved: Vec<Placed>,
 }
 
 impl World {
@@ -83,7 +92,12 @@ impl World {
             Some(totals) => amounts(&totals.capacity),
             None => sum(cluster.nodes.iter().map(counted)),
         };
+        let terminating =
+            cluster.containers.iter().filter(|c| c.terminating).map(Placed::from).collect();
         Self {
+            terminating,
+            promised: Vec::new(),
+            reserved: Vec::new(),
             cluster,
             policy: policy.clone().unwrap_or_default(),
             dominant,
@@ -95,7 +109,8 @@ impl World {
 
     /// The same cluster with nothing running.
     fn emptied(&self) -> Self {
-        let mut world = Self { granted: Vec::new(), ..self.clone() };
+        let (granted, terminating, promised, reserved) = Default::default();
+        let mut world = Self { granted, terminating, promised, reserved, ..self.clone() };
         for node in &mut world.cluster.nodes {
             node.allocated = None;
             node.device_allocated.fill(0);
@@ -130,18 +145,17 @@ impl World {
         [self.path(&queue.parent), vec![queue]].concat()
     }
 
-    fn granted_where(&self, wanted: impl Fn(&Candidate, &str) -> bool) -> Amounts {
-        sum(self
-            .granted
-            .iter()
-            .filter(|(c, node)| wanted(c, node))
-            .map(|(c, _)| amounts(&c.resources)))
+    /// Promises count as running.
+    fn granted_where(&self, wanted: impl Fn(&Candidate) -> bool) -> Amounts {
+        let promised = self.promised.iter().map(|placed| &placed.request);
+        let all = self.granted.iter().map(|(c, _)| c).chain(promised);
+        sum(all.filter(|c| wanted(c)).map(|c| amounts(&c.resources)))
     }
 
     fn held(&self, application: &str) -> Amounts {
         sum([
             amounts(&self.application(application).allocated),
-            self.granted_where(|c, _| c.application == application),
+            self.granted_where(|c| c.application == application),
         ])
     }
 
@@ -164,17 +178,26 @@ impl World {
             .map(|q| amounts(&q.other_allocated));
         sum(applications
             .chain(others)
-            .chain([self.granted_where(|c, _| is_below(&self.application(&c.application).queue))]))
+            .chain([self.granted_where(|c| is_below(&self.application(&c.application).queue))]))
     }
 
     fn free(&self, node: &Node, resource: &str) -> i128 {
-        let used = sum([amounts(&node.allocated), self.granted_where(|_, name| name == node.name)]);
-        (get(&amounts(&node.capacity), resource) - get(&used, resource)).max(0)
+        let granted = self.granted.iter().filter(|(_, name)| *name == node.name);
+        let used =
+            sum(granted.map(|(c, _)| amounts(&c.resources)).chain([amounts(&node.allocated)]));
+        let [terminating, promised, reserved] =
+            self.claimed(resource, |placed| placed.node.as_ref() == Some(&node.name));
+        let now = get(&used, resource);
+        (get(&amounts(&node.capacity), resource) - now.max(now - terminating + promised + reserved))
+            .max(0)
     }
 
     fn left(&self, resource: &str) -> i128 {
         match self.cluster.totals {
-            Some(_) => get(&self.capacity, resource) - get(&self.used(""), resource),
+            Some(_) => {
+                get(&self.capacity, resource)
+                    - self.taken(&self.used(""), resource, |placed| placed.node.is_some())
+            }
             None => self
                 .cluster
                 .nodes
@@ -218,6 +241,7 @@ impl World {
                 candidate,
                 locality,
                 asked: amounts(&candidate.resources),
+                has_reservation: false,
             })
             .collect();
         let mut candidate_ids = Vec::new();

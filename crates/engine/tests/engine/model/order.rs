@@ -4,14 +4,16 @@ use num_rational::BigRational;
 use num_traits::Zero;
 use schedpolicy_api::*;
 
+use super::placement::in_one_gang;
 use super::{Amounts, World, amounts, get, key, nanos, rational, rationals, sum};
 
 /// Has weight 0, and the list that the calculator compares.
 pub type Size = (bool, Vec<BigRational>);
-/// Not within its guarantee, priority, ratio, share, name.
-type Level = (bool, Reverse<i32>, Option<BigRational>, Size, String);
-/// A candidate's place in its leaf. The parts are in the order of `Rule`.
-pub type Place = (Reverse<i32>, (Size, i128, String), (bool, [i32; 2], i128, Size, String));
+/// Not within its guarantee, priority and no reservation, ratio, share, name.
+type Level = (bool, (Reverse<i32>, bool), Option<BigRational>, Size, String);
+/// A candidate's place in its leaf. The first part is its priority, no started gang, and no reservation.
+pub type Place =
+    ((Reverse<i32>, bool, bool), (Size, i128, String), (bool, [i32; 2], i128, Size, String));
 
 #[derive(Clone)]
 pub struct Contender<'a> {
@@ -19,6 +21,7 @@ pub struct Contender<'a> {
     pub locality: u8,
     /// By one container, or by its whole gang.
     pub asked: Amounts,
+    pub has_reservation: bool,
 }
 
 fn submitted(time: &Option<Timestamp>) -> i128 {
@@ -76,7 +79,7 @@ impl World {
         let children = self.children(queue);
         if children.is_empty() {
             let here = contenders.iter().filter(|c| self.leaf_of(c.candidate) == queue);
-            return here.min_by_key(|c| self.place(c.candidate, c.locality)).cloned();
+            return here.min_by_key(|c| self.place(c)).cloned();
         }
         let firsts = children.into_iter().filter_map(|child| {
             let first = self.first(&child.name, contenders, servable)?;
@@ -85,7 +88,7 @@ impl World {
         firsts.min_by(|a, b| a.0.cmp(&b.0)).map(|(_, first)| first)
     }
 
-    fn leaf_of(&self, candidate: &Candidate) -> String {
+    pub fn leaf_of(&self, candidate: &Candidate) -> String {
         self.application(&candidate.application).queue
     }
 
@@ -95,7 +98,11 @@ impl World {
         path.into_iter().map(|queue| self.level(queue, contender, servable)).collect()
     }
 
-    pub fn place(&self, candidate: &Candidate, locality: u8) -> Place {
+    pub fn place(&self, contender: &Contender) -> Place {
+        let Contender { candidate, locality, has_reservation, .. } = *contender;
+        let mut running =
+            self.cluster.containers.iter().filter(|c| !c.terminating).flat_map(|c| &c.request);
+        let has_started = running.any(|other| in_one_gang(other, candidate));
         let application = self.application(&candidate.application);
         let path = self.path(&application.queue);
         let fifo =
@@ -107,7 +114,7 @@ impl World {
         };
         let (rank, locality) = (candidate.priority_rank, locality.into());
         (
-            Reverse(candidate.priority.unwrap_or(application.priority)),
+            (Reverse(self.priority(candidate)), !has_started, !has_reservation),
             (share, submitted(&application.submitted_at), application.id),
             (
                 !candidate.application_master,
@@ -120,12 +127,28 @@ impl World {
     }
 
     fn level(&self, queue: &Queue, contender: &Contender, servable: &[&Candidate]) -> Level {
-        let path = self.path(&self.leaf_of(contender.candidate));
-        let mut downwards = path.into_iter().skip_while(|other| other.name != queue.name);
-        let ratio = (downwards.find(|queue| !self.guarantee(queue).is_empty()))
-            .and_then(|queue| self.ratio_within(queue, &contender.asked));
+        let ratio = self.within(queue, contender.candidate, &contender.asked);
         let share = self.size(&self.counted(queue, servable), queue.weight);
-        (ratio.is_none(), Reverse(queue.priority), ratio, share, queue.name.clone())
+        let standing = (Reverse(queue.priority), !contender.has_reservation);
+        (ratio.is_none(), standing, ratio, share, queue.name.clone())
+    }
+
+    pub fn priority(&self, candidate: &Candidate) -> i32 {
+        candidate.priority.unwrap_or(self.application(&candidate.application).priority)
+    }
+
+    /// For a queue on the candidate's path.
+    pub fn within(
+        &self,
+        queue: &Queue,
+        candidate: &Candidate,
+        asked: &Amounts,
+    ) -> Option<BigRational> {
+        let mut downwards = self
+            .path(&self.leaf_of(candidate))
+            .into_iter()
+            .skip_while(|other| other.name != queue.name);
+        self.ratio_within(downwards.find(|queue| !self.guarantee(queue).is_empty())?, asked)
     }
 
     fn guarantee(&self, queue: &Queue) -> Amounts {

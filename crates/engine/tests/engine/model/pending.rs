@@ -6,13 +6,29 @@ use schedpolicy_api::*;
 use super::{Round, schedulable};
 
 impl Round<'_> {
-    pub fn pending(&self, held_for: &str) -> Vec<Pending> {
-        let mut asking = self.asking();
-        asking.sort_by_key(|candidate| &candidate.id);
-        asking.into_iter().map(|candidate| self.explain(candidate, held_for)).collect()
+    /// Only promises are still in the world.
+    pub fn pending(&self, reservations: &[Reservation]) -> Vec<Pending> {
+        let mut candidates: Vec<_> = self.request.candidates.iter().collect();
+        candidates.sort_by_key(|candidate| &candidate.id);
+        let explain = |candidate: &Candidate| {
+            let own: Vec<_> =
+                reservations.iter().filter(|r| r.candidate_id == candidate.id).collect();
+            let count =
+                self.remaining(candidate) + own.iter().filter(|r| r.promised).count() as u32;
+            let reserved = Pending {
+                candidate_id: candidate.id.clone(),
+                count,
+                reason: Reason::Reserved.into(),
+                never_fits: own.iter().all(|r| !r.promised)
+                    && !self.could_ever_fit(&self.unit(candidate)),
+                ..Default::default()
+            };
+            (count > 0).then(|| if own.is_empty() { self.explain(candidate) } else { reserved })
+        };
+        candidates.into_iter().filter_map(explain).collect()
     }
 
-    fn explain(&self, candidate: &Candidate, held_for: &str) -> Pending {
+    fn explain(&self, candidate: &Candidate) -> Pending {
         let (unit, nodes) = (self.unit(candidate), &self.world.cluster.nodes);
         let own = match (nodes.is_empty(), candidate.node.as_str()) {
             (true, _) => self.refusal(candidate, ""),
@@ -20,7 +36,7 @@ impl Round<'_> {
             (_, node) => self.refusal(candidate, node),
         };
         let (reason, subject) = own.unwrap_or_else(|| match self.place(&unit) {
-            Some(_) => (Reason::LineHeld, held_for.into()),
+            Some(_) => (Reason::LineHeld, String::new()),
             None if candidate.gang.is_empty() => (Reason::NoEligibleNode, String::new()),
             None => (Reason::GangIncomplete, candidate.gang.clone()),
         });

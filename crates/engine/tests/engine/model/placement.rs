@@ -152,10 +152,10 @@ impl<'a> Round<'a> {
 /// A node, and devices on it.
 type Place = (String, Vec<u32>);
 
-fn may_be_on(candidate: &Candidate, node: &str) -> bool {
+pub fn may_be_on(candidate: &Candidate, node: &str) -> bool {
     candidate.node.is_empty() || candidate.node == node
 }
 
-fn in_one_gang(a: &Candidate, b: &Candidate) -> bool {
+pub fn in_one_gang(a: &Candidate, b: &Candidate) -> bool {
     !a.gang.is_empty() && (&a.application, &a.gang) == (&b.application, &b.gang)
 }

@@ -3,24 +3,39 @@ use std::rc::Rc;
 use schedpolicy_api::*;
 
 use super::devices::{Mix, mix};
-use super::{Contender, World, amounts, sum};
+use super::{Contender, Placed, World, amounts, sum};
 
-/// Without summaries, entitlements, blacklists and warnings.
+/// Without preemption, summaries, entitlements, blacklists and warnings.
 pub fn plan(request: &PlanRequest) -> PlanResponse {
     let mut round = Round::new(request);
-    let held_for = loop {
+    round.keep_promises();
+    let mut held_for = String::new();
+    loop {
         let contenders: Vec<_> =
             round.asking().into_iter().filter_map(|c| round.contender(c)).collect();
         let servable: Vec<_> = contenders.iter().map(|contender| contender.candidate).collect();
-        let Some(first) = round.world.first("", &contenders, &servable) else {
-            break String::new();
-        };
+        let Some(first) = round.world.first("", &contenders, &servable) else { break };
         match round.place(&round.unit(first.candidate)) {
             Some(world) => round.world = world,
-            None => break first.candidate.id.clone(),
+            None => round.reserve(first.candidate),
         }
+        if held_for.is_empty() && !round.world.reserved.is_empty() {
+            held_for.clone_from(&first.candidate.id);
+        }
+        round.have_had_a_turn.push(first.candidate.id.clone());
+    }
+    let reservation = |(placed, promised): (&Placed, bool)| Reservation {
+        candidate_id: placed.request.id.clone(),
+        node: placed.node.clone().unwrap_or_default(),
+        devices: placed.devices.clone(),
+        promised,
     };
-    let pending = round.pending(&held_for);
+    let (promised, reserved) =
+        (round.world.promised.iter(), std::mem::take(&mut round.world.reserved));
+    let all =
+        promised.map(|placed| (placed, true)).chain(reserved.iter().map(|placed| (placed, false)));
+    let reservations: Vec<_> = all.map(reservation).collect();
+    let pending = round.pending(&reservations);
     let grant = |((candidate, node), devices): ((Candidate, String), _)| Grant {
         candidate_id: candidate.id,
         node,
@@ -28,7 +43,7 @@ pub fn plan(request: &PlanRequest) -> PlanResponse {
     };
     let grants =
         round.world.granted.into_iter().zip(round.world.granted_devices).map(grant).collect();
-    PlanResponse { grants, held_for, pending, ..Default::default() }
+    PlanResponse { grants, held_for, pending, reservations, ..Default::default() }
 }
 
 #[derive(Clone)]
@@ -36,36 +51,50 @@ pub struct Round<'a> {
     pub world: World,
     pub request: &'a PlanRequest,
     pub mix: Rc<Option<Mix>>,
+    pub have_had_a_turn: Vec<String>,
+    /// The leaves that have had their turn to reserve.
+    pub have_reserved: Vec<String>,
 }
 
 impl<'a> Round<'a> {
     pub fn new(request: &'a PlanRequest) -> Self {
         let dominant = request.calculator() != Calculator::Default;
         let world = World::new(&request.cluster, &request.policy, dominant);
-        Self { mix: Rc::new(mix(request, &world)), world, request }
+        Self {
+            mix: Rc::new(mix(request, &world)),
+            world,
+            request,
+            have_had_a_turn: Vec::new(),
+            have_reserved: Vec::new(),
+        }
     }
 
     pub fn remaining(&self, candidate: &Candidate) -> u32 {
         let granted = self.world.granted.iter().filter(|(other, _)| other.id == candidate.id);
-        candidate.count.unwrap_or(1) - granted.count() as u32
+        let promised =
+            self.world.promised.iter().filter(|placed| placed.request.id == candidate.id);
+        candidate.count.unwrap_or(1) - (granted.count() + promised.count()) as u32
     }
 
     pub fn asking(&self) -> Vec<&'a Candidate> {
         self.request.candidates.iter().filter(|c| self.remaining(c) > 0).collect()
     }
 
-    /// If it can be granted now, or would hold the line.
+    /// If it can be granted now, or would reserve.
     fn contender(&self, candidate: &'a Candidate) -> Option<Contender<'a>> {
         let unit = self.unit(candidate);
         let locality = if self.place(&unit).is_some() {
             self.world.locality(candidate, &self.nodes_for(candidate)[0])
-        } else if self.request.hold_the_line && self.lacks_only_room(&unit) {
+        } else if self.request.hold_the_line
+            && !self.have_reserved.contains(&self.world.leaf_of(candidate))
+            && self.lacks_only_room(&unit)
+        {
             self.worst_locality(candidate)
         } else {
             return None;
         };
         let asked = sum(unit.iter().map(|member| amounts(&member.resources)));
-        Some(Contender { candidate, locality, asked })
+        Some(Contender { candidate, locality, asked, has_reservation: self.is_senior(candidate) })
     }
 
     fn worst_locality(&self, candidate: &Candidate) -> u8 {
@@ -82,7 +111,7 @@ impl<'a> Round<'a> {
         }
     }
 
-    fn without_delays(&self) -> Self {
+    pub fn without_delays(&self) -> Self {
         let mut round = self.clone();
         (round.world.policy.node_locality_delay, round.world.policy.rack_locality_delay) = (0, 0);
         round
@@ -104,8 +133,12 @@ impl<'a> Round<'a> {
     }
 
     fn lacks_only_room(&self, unit: &[&Candidate]) -> bool {
-        self.is_within_limits(unit)
-            && self.without_delays().place(unit).is_none()
-            && self.fits_emptied(unit)
+        let mut world = self.world.clone();
+        let is_let_in = unit.iter().all(|&member| {
+            let is_let_in = world.refusal_by_own_limits(member).is_none();
+            world.granted.push((member.clone(), String::new()));
+            is_let_in
+        });
+        is_let_in && self.without_delays().place(unit).is_none() && self.fits_emptied(unit)
     }
 }

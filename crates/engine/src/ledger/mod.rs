@@ -1,18 +1,27 @@
 //! What nodes, queues, users and applications hold, and how much more each may take.
 
+mod handover;
+
 use std::borrow::Cow;
 
 use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
+use crate::call::Call;
 use crate::devices::DeviceSet;
+use crate::error::Result;
 use crate::resources::{Caps, ResourceId, Resources};
 use crate::snapshot::{
-    ApplicationId, Candidate, CandidateId, NodeId, NodeResources, QueueId, ROOT, Snapshot,
+    ApplicationId, Candidate, CandidateId, Container, NodeId, NodeResources, QueueId, ROOT,
+    Snapshot,
 };
+pub use handover::Claim;
+use handover::Handover;
 
-/// A snapshot with no nodes is one pool, which goes by this id.
-pub const POOL: NodeId = 0;
+/// A [`Handover`] in a growing hash table.
+const BYTES_PER_HANDOVER: usize = 1400;
+/// A copy of a node, with its devices.
+pub const BYTES_PER_NODE: usize = 256;
 
 /// Something that holds resources under a limit. Every limit that a grant can use up is one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,11 +45,26 @@ pub struct Grant {
 /// Those of one container or one gang.
 pub type Grants = SmallVec<[Grant; 1]>;
 
+/// What one container takes, be it running, granted or reserved.
+#[derive(Clone, Copy)]
+pub struct Allocation<'a> {
+    pub request: &'a Candidate<'a>,
+    /// None if it takes room under its limits only.
+    pub node: Option<NodeId>,
+    pub devices: DeviceSet,
+}
+
+impl<'a> From<&'a Container<'a>> for Allocation<'a> {
+    fn from(container: &'a Container<'a>) -> Self {
+        Self { request: &container.request, node: container.node, devices: container.devices }
+    }
+}
+
 #[derive(Clone, Default)]
 struct Masters {
     held: Resources,
-    /// Those that were running count as one.
-    count: u32,
+    /// Granted masters that ask for nothing, and so do not show in `held`.
+    weightless: i32,
 }
 
 #[derive(Clone)]
@@ -66,12 +90,34 @@ pub struct Ledger<'a> {
     masters: Vec<Masters>,
     users: Vec<UserAccount<'a>>,
     applications: Vec<ApplicationAccount>,
+    /// A node's `held` includes the extra of its handover. Other accounts' sums do not.
+    handovers: HashMap<Account, Handover>,
 }
 
 impl<'a> Ledger<'a> {
     /// What the snapshot says is held.
-    pub fn new(snapshot: &'a Snapshot<'a>) -> Self {
-        Self::holding(snapshot, Cow::Borrowed(&snapshot.nodes.resources), Resources::clone)
+    pub fn new(snapshot: &'a Snapshot<'a>, call: &Call) -> Result<Self> {
+        let nodes = Cow::Borrowed(&snapshot.nodes.resources[..]);
+        let mut ledger = Self::holding(snapshot, nodes, Resources::clone);
+        for container in snapshot.containers.iter().filter(|container| container.is_terminating) {
+            ledger.remove_from_node(container.into());
+            ledger.claim(Claim::Terminating, container.into(), call)?;
+        }
+        if !ledger.handovers.is_empty() {
+            call.reserve(ledger.nodes.len() * BYTES_PER_NODE)?;
+        }
+        Ok(ledger)
+    }
+
+    /// As it will be once terminating containers have left, with promises kept and no other reservation.
+    pub fn settled(&self) -> Self {
+        let mut ledger = Self { handovers: HashMap::new(), ..self.clone() };
+        for (account, handover) in &self.handovers {
+            if let Account::Node(node) = *account {
+                charge_extra(&mut ledger.nodes.to_mut()[node], handover, u64::saturating_sub);
+            }
+        }
+        ledger
     }
 
     /// The cluster as it would be if nothing ran.
@@ -102,10 +148,9 @@ impl<'a> Ledger<'a> {
             snapshot,
             nodes,
             queues: queues.iter().map(|queue| held(&queue.used)).collect(),
-            masters: masters
-                .map(|held| Masters { count: (!held.is_zero()).into(), held })
-                .collect(),
+            masters: masters.map(|held| Masters { held, weightless: 0 }).collect(),
             users: Vec::new(),
+            handovers: HashMap::new(),
             applications: Vec::with_capacity(applications.len()),
         };
         let mut user_ids = HashMap::new();
@@ -129,49 +174,85 @@ impl<'a> Ledger<'a> {
     /// One container on a node, on the tightest of its devices.
     #[inline]
     pub fn grant(&self, candidate: CandidateId, node: NodeId) -> Grant {
-        let amount =
-            self.snapshot.names.device_amount(&self.snapshot.candidates[candidate].resources);
-        let devices = self.nodes[node].devices.as_ref().filter(|_| amount > 0);
-        Grant { candidate, node, devices: devices.map_or(0, |devices| devices.tightest(amount)) }
+        let asked = &self.snapshot.candidates[candidate].resources;
+        Grant { candidate, node, devices: self.devices_for(asked, node, 0) }
+    }
+
+    /// The `wished` devices if they can take the container, or else the tightest.
+    #[inline]
+    pub fn devices_for(&self, asked: &Resources, node: NodeId, wished: DeviceSet) -> DeviceSet {
+        self.nodes[node].devices_for(asked, wished, &self.snapshot.names)
+    }
+
+    #[inline]
+    pub fn allocation(&self, Grant { candidate, node, devices }: Grant) -> Allocation<'a> {
+        Allocation { request: &self.snapshot.candidates[candidate], node: Some(node), devices }
     }
 
     #[inline]
     pub fn apply(&mut self, grant: Grant) {
         self.apply_to_limits(&self.snapshot.candidates[grant.candidate]);
-        self.change_node(grant, Resources::add, u64::saturating_add);
+        self.add_to_node(self.allocation(grant));
     }
 
     pub fn undo(&mut self, grant: Grant) {
         self.undo_in_limits(&self.snapshot.candidates[grant.candidate]);
-        self.change_node(grant, Resources::subtract, u64::saturating_sub);
+        self.remove_from_node(self.allocation(grant));
     }
 
     /// Charges only its queues, user and application.
     #[inline]
     pub fn apply_to_limits(&mut self, candidate: &Candidate) {
-        self.masters[self.snapshot.leaf_of(candidate)].count += u32::from(candidate.master);
+        if candidate.master && candidate.resources.is_zero() {
+            self.masters[self.snapshot.leaf_of(candidate)].weightless += 1;
+        }
         self.change(candidate, Resources::add);
     }
 
     pub fn undo_in_limits(&mut self, candidate: &Candidate) {
-        self.masters[self.snapshot.leaf_of(candidate)].count -= u32::from(candidate.master);
+        if candidate.master && candidate.resources.is_zero() {
+            self.masters[self.snapshot.leaf_of(candidate)].weightless -= 1;
+        }
         self.change(candidate, Resources::subtract);
     }
 
     #[inline]
-    fn change_node(
-        &mut self,
-        grant: Grant,
-        change: impl Fn(&mut Resources, &Resources),
-        change_device: fn(u64, u64) -> u64,
-    ) {
-        let (node, asked) = (
-            &mut self.nodes.to_mut()[grant.node],
-            &self.snapshot.candidates[grant.candidate].resources,
-        );
-        change(&mut node.held, asked);
-        if let Some(devices) = &mut node.devices {
-            devices.change(grant.devices, self.snapshot.names.device_amount(asked), change_device);
+    pub fn add_to_node(&mut self, Allocation { request, node, devices }: Allocation) {
+        if let Some(node) = node {
+            self.nodes.to_mut()[node].add(&request.resources, devices, &self.snapshot.names);
+        }
+    }
+
+    #[inline]
+    pub fn remove_from_node(&mut self, Allocation { request, node, devices }: Allocation) {
+        if let Some(node) = node {
+            self.nodes.to_mut()[node].subtract(&request.resources, devices, &self.snapshot.names);
+        }
+    }
+
+    /// Takes room on its node and under its limits. Shares and guarantees do not see that.
+    pub fn claim(&mut self, claim: Claim, allocation: Allocation, call: &Call) -> Result<()> {
+        let known = self.handovers.len();
+        self.change_claim(claim, allocation, u64::saturating_add);
+        call.reserve((self.handovers.len() - known) * BYTES_PER_HANDOVER)
+    }
+
+    pub fn release(&mut self, claim: Claim, allocation: Allocation) {
+        self.change_claim(claim, allocation, u64::saturating_sub);
+    }
+
+    fn change_claim(&mut self, claim: Claim, allocation: Allocation, change: fn(u64, u64) -> u64) {
+        let Allocation { request, node, devices } = allocation;
+        let asked = &request.resources;
+        for account in self.limits_of(request) {
+            self.handovers.entry(account).or_default().change(claim, asked, (0, 0), change);
+        }
+        if let Some(node) = node {
+            let handover = self.handovers.entry(Account::Node(node)).or_default();
+            let on_devices = (devices, self.snapshot.names.device_amount(asked));
+            charge_extra(&mut self.nodes.to_mut()[node], handover, u64::saturating_sub);
+            handover.change(claim, asked, on_devices, change);
+            charge_extra(&mut self.nodes.to_mut()[node], handover, u64::saturating_add);
         }
     }
 
@@ -217,13 +298,21 @@ impl<'a> Ledger<'a> {
             Account::Masters(leaf) => (self.master_limit(leaf, resource), &self.masters[leaf].held),
             Account::User(user) => (self.users[user].maximum.get(resource), &self.users[user].held),
         };
-        limit.map_or(u64::MAX, |limit| limit.saturating_sub(held.get(resource)))
+        let extra = || self.handovers.get(&account).map_or(0, |other| other.extra.get(resource));
+        limit.map_or(u64::MAX, |limit| {
+            limit.saturating_sub(held.get(resource)).saturating_sub(extra())
+        })
     }
 
     fn master_limit(&self, leaf: QueueId, resource: ResourceId) -> Option<u64> {
         let Snapshot { queues, nodes, .. } = self.snapshot;
         // The first master is always let in, or a small queue could never start anything.
-        if self.masters[leaf].count == 0 {
+        let (masters, handover) =
+            (&self.masters[leaf], self.handovers.get(&Account::Masters(leaf)));
+        if masters.weightless <= 0
+            && masters.held.is_zero()
+            && handover.is_none_or(|handover| handover.extra.is_zero())
+        {
             return None;
         }
         let of_the_queue = queues[leaf].master_limit_percent.map(|percent| {
@@ -232,6 +321,22 @@ impl<'a> Ledger<'a> {
             (u128::from(most) * u128::from(percent) / 100) as u64
         });
         of_the_queue.or(queues[leaf].master_maximum.get(resource))
+    }
+
+    /// Whether the limits of queues and users would let all these containers in.
+    pub fn is_within_limits(
+        &mut self,
+        containers: &[CandidateId],
+        lets_in: impl Fn(&Self, &Candidate) -> bool,
+    ) -> bool {
+        let candidates = &self.snapshot.candidates;
+        let containers = containers.iter().map(|&id| &candidates[id]);
+        let let_in = containers.clone().take_while(|candidate| {
+            lets_in(self, candidate).then(|| self.apply_to_limits(candidate)).is_some()
+        });
+        let count = let_in.count();
+        containers.clone().take(count).for_each(|candidate| self.undo_in_limits(candidate));
+        count == containers.len()
     }
 
     #[inline]
@@ -248,4 +353,10 @@ impl<'a> Ledger<'a> {
     pub fn held_by_application(&self, application: ApplicationId) -> &Resources {
         &self.applications[application].held
     }
+}
+
+fn charge_extra(node: &mut NodeResources, handover: &Handover, change: fn(u64, u64) -> u64) {
+    node.held.merge(&handover.extra, change);
+    let devices = node.devices.iter_mut().flat_map(|devices| &mut devices.held);
+    devices.zip(handover.extra_by_device()).for_each(|(held, extra)| *held = change(*held, extra));
 }

@@ -1,0 +1,11 @@
+# A made-up cluster of 32 GPUs. Research borrows what is idle, and keeps it until its jobs end.
+cluster:
+  nodes:
+    - {name: node-1, capacity: {memory: 512Gi, cpu: 64, gpu: 8}}
+    - {name: node-2, capacity: {memory: 512Gi, cpu: 64, gpu: 8}}
+    - {name: node-3, capacity: {memory: 512Gi, cpu: 64, gpu: 8}}
+    - {name: node-4, capacity: {memory: 512Gi, cpu: 64, gpu: 8}}
+  queues:
+    - {name: notebooks, guaranteed: {gpu: 6}}
+    - {name: research, guaranteed: {gpu: 10}}
+    - {name: train, guaranteed: {gpu: 16}}
