@@ -137,6 +137,7 @@ impl<'a> Experiment<'a> {
                 request: Some(candidate((index, pod))),
                 node: node_name(node),
                 devices,
+                ..Default::default()
             })
         };
         PlanRequest {

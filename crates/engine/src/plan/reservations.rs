@@ -91,11 +91,9 @@ impl<'a> Reservations<'a> {
         } else if let Some(only_reserved) = &mut self.only_reserved {
             let mut chooser = NodeChooser { cluster, only_reserved, room: &mut room };
             let roles = gangs.of(id).map(|gang| &gang.roles[..]);
-            for role in roles.unwrap_or(std::slice::from_ref(&(0..1))) {
-                if !chooser.reserve_all(&unit[role.clone()], &mut self.sent_back)? {
-                    chooser.release_all()?;
-                    break;
-                }
+            let roles = roles.unwrap_or(std::slice::from_ref(&(0..1))).iter();
+            if !chooser.reserve_all(roles.map(|role| &unit[role.clone()]), &mut self.sent_back)? {
+                chooser.release_all()?;
             }
         }
         self.first_holder = self.first_holder.or((!room.is_empty()).then_some(id));
@@ -182,9 +180,19 @@ struct NodeChooser<'a, 'r> {
 }
 
 impl NodeChooser<'_, '_> {
-    /// For containers that no check can tell apart: the nodes that they had, then those where least
-    /// is missing. Returns whether all have one.
-    fn reserve_all(&mut self, containers: &[CandidateId], had: &mut Places) -> Result<bool> {
+    /// The nodes that the containers had, then those where least is missing. Returns whether all have one.
+    fn reserve_all<'u>(&mut self, roles: impl Iterator<Item = &'u [CandidateId]>, had: &mut Places) -> Result<bool> {
+        let without_node = roles.map(|role| self.keep_nodes(role, had)).collect::<Result<Vec<_>>>()?;
+        for role in without_node {
+            if !self.choose_nodes(role)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Returns those that had none, or can no longer use it.
+    fn keep_nodes(&mut self, containers: &[CandidateId], had: &mut Places) -> Result<Vec<CandidateId>> {
         let mut without_node = Vec::new();
         for replicas in containers.chunk_by(|a, b| a == b) {
             let mut nodes = had.remove(&replicas[0]).unwrap_or_default().into_iter();
@@ -195,6 +203,11 @@ impl NodeChooser<'_, '_> {
                 }
             }
         }
+        Ok(without_node)
+    }
+
+    /// For containers that no check can tell apart.
+    fn choose_nodes(&mut self, without_node: Vec<CandidateId>) -> Result<bool> {
         let Some(&first) = without_node.first() else { return Ok(true) };
         let mut nodes = self.by_least_missing(first)?;
         for id in without_node {

@@ -106,10 +106,13 @@ impl<'a> Audit<'a> {
 
     fn world_with<'h>(&self, holders: impl IntoIterator<Item = &'h Holder>) -> World {
         let mut world = self.round.world.clone();
-        for (Placed { request, node, devices }, _) in
+        for (Placed { request, node, devices }, container) in
             holders.into_iter().flat_map(|holder| &holder.members)
         {
-            world.grant(request, node.as_ref().unwrap(), devices);
+            // A listed container counts as its sums do, so a master that holds nothing does not show.
+            if container.is_none() || !asked(&[request]).is_empty() {
+                world.grant(request, node.as_ref().unwrap(), devices);
+            }
         }
         world
     }
