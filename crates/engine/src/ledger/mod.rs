@@ -278,11 +278,20 @@ impl<'a> Ledger<'a> {
     /// The accounts that limit a candidate on any node, in the order in which they are checked.
     #[inline]
     pub fn limits_of(&self, candidate: &Candidate) -> impl Iterator<Item = Account> + use<'a> {
-        let (snapshot, leaf) = (self.snapshot, self.snapshot.leaf_of(candidate));
+        self.limits_in(candidate.application, candidate.master)
+    }
+
+    #[inline]
+    pub fn limits_in(
+        &self,
+        application: ApplicationId,
+        is_master: bool,
+    ) -> impl Iterator<Item = Account> + use<'a> {
+        let (snapshot, leaf) = (self.snapshot, self.snapshot.applications[application].queue);
         (snapshot.path(leaf).filter(|&queue| !snapshot.queues[queue].maximum.is_empty()))
             .map(Account::Queue)
-            .chain(candidate.master.then_some(Account::Masters(leaf)))
-            .chain(self.applications[candidate.application].user.map(Account::User))
+            .chain(is_master.then_some(Account::Masters(leaf)))
+            .chain(self.applications[application].user.map(Account::User))
     }
 
     /// How much more of a resource the account may take. `u64::MAX` where it has no limit.

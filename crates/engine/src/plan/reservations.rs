@@ -181,8 +181,13 @@ struct NodeChooser<'a, 'r> {
 
 impl NodeChooser<'_, '_> {
     /// The nodes that the containers had, then those where least is missing. Returns whether all have one.
-    fn reserve_all<'u>(&mut self, roles: impl Iterator<Item = &'u [CandidateId]>, had: &mut Places) -> Result<bool> {
-        let without_node = roles.map(|role| self.keep_nodes(role, had)).collect::<Result<Vec<_>>>()?;
+    fn reserve_all<'u>(
+        &mut self,
+        roles: impl Iterator<Item = &'u [CandidateId]>,
+        had: &mut Places,
+    ) -> Result<bool> {
+        let without_node =
+            roles.map(|role| self.keep_nodes(role, had)).collect::<Result<Vec<_>>>()?;
         for role in without_node {
             if !self.choose_nodes(role)? {
                 return Ok(false);
@@ -192,7 +197,11 @@ impl NodeChooser<'_, '_> {
     }
 
     /// Returns those that had none, or can no longer use it.
-    fn keep_nodes(&mut self, containers: &[CandidateId], had: &mut Places) -> Result<Vec<CandidateId>> {
+    fn keep_nodes(
+        &mut self,
+        containers: &[CandidateId],
+        had: &mut Places,
+    ) -> Result<Vec<CandidateId>> {
         let mut without_node = Vec::new();
         for replicas in containers.chunk_by(|a, b| a == b) {
             let mut nodes = had.remove(&replicas[0]).unwrap_or_default().into_iter();

@@ -44,9 +44,8 @@ fn group_of(leaf: QueueId) -> u64 {
 }
 
 impl<'a> Exposure<'a> {
-    /// `fixed` has what can never be evicted.
-    pub fn new(shapes: &'a Shapes<'a>, holders: &'a Holders<'a>, fixed: &Ledger) -> Result<Self> {
-        let (snapshot, budget) = (shapes.rules.snapshot, shapes.budget);
+    pub fn new(shapes: &'a Shapes<'a>, holders: &'a Holders<'a>) -> Result<Self> {
+        let (snapshot, budget, fixed) = (shapes.rules.snapshot, shapes.budget, &holders.fixed);
         let (queues, node_count) = (&snapshot.queues, snapshot.nodes.resources.len());
         let (mut on_nodes, mut groups) = (vec![Vec::new(); node_count], vec![0; node_count]);
         let mut under_limits = HashMap::<_, Vec<_>>::default();
@@ -54,15 +53,13 @@ impl<'a> Exposure<'a> {
         for (id, holder) in holders.all.iter().enumerate() {
             lowest_priorities[holder.leaf] =
                 lowest_priorities[holder.leaf].min(holder.loss.priority);
-            for allocation in holder.members().map(|member| member.allocation) {
-                if let Some(node) = allocation.node {
-                    on_nodes[node].push(id);
-                    groups[node] |= group_of(holder.leaf);
-                }
-                for limit in fixed.limits_of(allocation.request) {
-                    budget.call.reserve(BYTES_PER_ENTRY)?;
-                    under_limits.entry(limit).or_default().push(id);
-                }
+            for node in holder.members().filter_map(|member| member.allocation.node) {
+                on_nodes[node].push(id);
+                groups[node] |= group_of(holder.leaf);
+            }
+            for limit in fixed.limits_in(holder.application, holder.loss.has_master) {
+                budget.call.reserve(BYTES_PER_ENTRY)?;
+                under_limits.entry(limit).or_default().push(id);
             }
         }
         let mut outranks_any = vec![false; queues.len()];
@@ -106,23 +103,23 @@ impl<'a> Exposure<'a> {
         ids.into_iter().flatten().copied()
     }
 
-    pub fn make_safe(&mut self, id: HolderId, ledger: &Ledger) {
-        self.remove(id, ledger);
+    pub fn make_safe(&mut self, id: HolderId) {
+        self.remove(id);
         let holder = &self.holders.all[id];
         self.staying_applications.insert(holder.application);
-        for allocation in holder.members().map(|member| member.allocation) {
-            let node = allocation.node.into_iter();
-            node.for_each(|node| self.room[node].subtract(&allocation.request.resources));
+        for (node, held) in holder.by_node() {
+            self.room[node].subtract(held);
         }
     }
 
-    pub fn remove(&mut self, id: HolderId, ledger: &Ledger) {
-        for allocation in self.holders.all[id].members().map(|member| member.allocation) {
-            self.nodes.note_change(allocation.node);
-            allocation.node.map(|node| self.on_nodes[node].remove(&id));
-            for limit in ledger.limits_of(allocation.request) {
-                self.under_limits.get_mut(&limit).map(|ids| ids.remove(&id));
-            }
+    pub fn remove(&mut self, id: HolderId) {
+        let holder = &self.holders.all[id];
+        for (node, _) in holder.by_node() {
+            self.nodes.note_change(Some(node));
+            self.on_nodes[node].remove(&id);
+        }
+        for limit in self.holders.fixed.limits_in(holder.application, holder.loss.has_master) {
+            self.under_limits.get_mut(&limit).map(|ids| ids.remove(&id));
         }
     }
 

@@ -6,12 +6,12 @@ use foldhash::HashMap;
 
 use super::Settings;
 use crate::error::Result;
-use crate::ledger::Allocation;
+use crate::ledger::{Allocation, Ledger};
 use crate::plan::node_index::Preference;
 use crate::plan::round::Round;
 use crate::resources::Resources;
 use crate::snapshot::time::{NEVER, Nanos};
-use crate::snapshot::{ApplicationId, QueueId, Snapshot, Target};
+use crate::snapshot::{ApplicationId, NodeId, QueueId, Snapshot, Target};
 
 /// A holder, with its entries in the replay and in the sets of its node and limits.
 const BYTES_PER_MEMBER: usize = 400;
@@ -119,6 +119,16 @@ impl<'a> Holder<'a> {
         std::iter::once(&self.first).chain(&self.others)
     }
 
+    /// What each member holds. A lone one's request is not read, as it is rarely in the processor's cache.
+    #[inline]
+    pub fn by_node(&self) -> impl Iterator<Item = (NodeId, &Resources)> {
+        self.members().filter_map(|Member { allocation, .. }| {
+            let held =
+                if self.others.is_empty() { &self.held } else { &allocation.request.resources };
+            Some((allocation.node?, held))
+        })
+    }
+
     pub fn can_move(&self) -> bool {
         self.members().all(|Member { allocation: Allocation { request, node, .. }, .. }| {
             node.is_some()
@@ -135,6 +145,8 @@ pub struct Holders<'a> {
     pub by_gang: HashMap<(ApplicationId, &'a str), HolderId>,
     /// For the applications that have a master among them.
     pub by_application: HashMap<ApplicationId, Vec<HolderId>>,
+    /// The cluster without them and without terminating containers: what can never be evicted.
+    pub fixed: Ledger<'a>,
     /// Those with a `non_preemptible` container.
     pub fixed_applications: Vec<ApplicationId>,
 }
@@ -154,15 +166,24 @@ impl<'a> Holders<'a> {
         round.cluster.budget.call.reserve(count * BYTES_PER_MEMBER)?;
 
         let (mut all, mut by_gang) = (Vec::<Holder>::with_capacity(count), HashMap::default());
+        let mut fixed = ledger.settled();
         for (allocation, origin) in members {
+            fixed.undo_in_limits(allocation.request);
+            fixed.remove_from_node(allocation);
             let one = Holder::of(Member { allocation, origin }, snapshot, settings);
             match allocation.request.gang().map(|gang| *by_gang.entry(gang).or_insert(all.len())) {
                 Some(id) if id < all.len() => all[id].join(one),
                 _ => all.push(one),
             }
         }
-        let fixed = all.extract_if(.., |holder| holder.is_fixed);
-        let fixed_applications = fixed.map(|holder| holder.application).collect();
+        let mut fixed_applications = Vec::new();
+        for holder in all.extract_if(.., |holder| holder.is_fixed) {
+            fixed_applications.push(holder.application);
+            for member in holder.members() {
+                fixed.apply_to_limits(member.allocation.request);
+                fixed.add_to_node(member.allocation);
+            }
+        }
         all.reverse();
         all.sort_by_cached_key(|Holder { loss, .. }| {
             (loss.has_master, loss.priority, Reverse(loss.started))
@@ -176,6 +197,6 @@ impl<'a> Holders<'a> {
             by_gang.extend(holder.first.allocation.request.gang().map(|gang| (gang, id)));
             by_application.get_mut(&holder.application).into_iter().for_each(|ids| ids.push(id));
         }
-        Ok(Self { all, by_gang, by_application, fixed_applications })
+        Ok(Self { all, by_gang, by_application, fixed, fixed_applications })
     }
 }

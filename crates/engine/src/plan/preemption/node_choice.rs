@@ -15,8 +15,11 @@ use crate::plan::shapes::{FEW_NODES, Shapes};
 use crate::rules::eligibility::Skip;
 use crate::snapshot::{Candidate, CandidateId, Locality, NodeId, sorted_set};
 
-/// The best of so many nodes is taken. They are tried in the order of the least that they could lose.
-const MOST_NODES_COMPARED: usize = 16;
+/// A container takes the best of so many nodes, which are tried in the order of the least that they
+/// could lose. It is fewer when many wait, which bounds the pass's work.
+pub fn nodes_to_compare(waiting_containers: usize) -> usize {
+    (32_768 / waiting_containers.max(1)).clamp(3, 16)
+}
 
 /// A container that needs a node.
 pub struct Wanted<'a> {
@@ -171,7 +174,7 @@ impl<'a> Search<'a, '_> {
                 self.notes.failed_nodes.push(node);
             }
             self.statement.roll_back(mark);
-            Ok(compared == MOST_NODES_COMPARED)
+            Ok(compared == self.nodes_to_compare)
         })?;
         Ok(best.map(|(_, node)| node))
     }

@@ -6,7 +6,7 @@ use schedpolicy_api::Ground;
 use super::exposure::Exposure;
 use super::grounds::Grounds;
 use super::holders::{HolderId, Holders};
-use super::node_choice::Wanted;
+use super::node_choice::{Wanted, nodes_to_compare};
 use super::replay::{Replay, Turn};
 use super::search::{Notes, Search};
 use super::skipped::{Class, Skipped};
@@ -15,7 +15,7 @@ use super::takers::Taker;
 use super::{Obstacle, Settings};
 use crate::Limit;
 use crate::error::{Error, Result};
-use crate::ledger::{Account, BYTES_PER_NODE, Ledger};
+use crate::ledger::{Account, BYTES_PER_NODE};
 use crate::plan::gang::Gangs;
 use crate::plan::reservations::ReservedByAccount;
 use crate::plan::round::Round;
@@ -32,11 +32,10 @@ pub struct Pass<'a> {
     holders: &'a Holders<'a>,
     settings: &'a Settings,
     reserved: ReservedByAccount<'a>,
-    /// What can never be evicted.
-    fixed: Ledger<'a>,
     exposure: Exposure<'a>,
     statement: Statement<'a>,
     skipped: Skipped<'a>,
+    nodes_to_compare: usize,
     notes: Notes,
 }
 
@@ -53,21 +52,18 @@ impl<'a> Pass<'a> {
             .call
             .reserve(4 * nodes * BYTES_PER_NODE + applications * BYTES_PER_APPLICATION)?;
         let later = round.cluster.ledger.settled();
-        let mut fixed = later.clone();
-        for member in holders.all.iter().flat_map(|holder| holder.members()) {
-            fixed.undo_in_limits(member.allocation.request);
-            fixed.remove_from_node(member.allocation);
-        }
         Ok(Self {
             shapes,
             gangs: round.gangs,
             holders,
             settings,
             reserved: round.reservations.by_account(&later),
-            exposure: Exposure::new(shapes, holders, &fixed)?,
-            fixed,
+            exposure: Exposure::new(shapes, holders)?,
             statement: Statement::new(shapes, holders, later)?,
             skipped: Skipped::new(shapes, round.gangs),
+            nodes_to_compare: nodes_to_compare(
+                round.cluster.remaining.iter().map(|&count| count as usize).sum(),
+            ),
             notes: Notes::default(),
         })
     }
@@ -78,7 +74,7 @@ impl<'a> Pass<'a> {
         takers: &'a [Taker<'a>],
     ) -> Result<(Statement<'a>, HashMap<CandidateId, Obstacle>)> {
         let mut replay =
-            Replay::new(self.shapes.rules, self.fixed.clone(), &self.holders.all, takers);
+            Replay::new(self.shapes.rules, self.holders.fixed.clone(), &self.holders.all, takers);
         let mut units_left: Vec<_> = takers.iter().map(|taker| taker.units).collect();
         let (mut takers_left, mut obstacles) = (takers.len(), HashMap::default());
         for turn in 0.. {
@@ -120,7 +116,7 @@ impl<'a> Pass<'a> {
 
     fn make_safe(&mut self, id: HolderId, replay: &mut Replay) {
         self.statement.states[id] = State::Safe;
-        self.exposure.make_safe(id, &self.fixed);
+        self.exposure.make_safe(id);
         replay.charge(&self.holders.all[id].held);
     }
 
@@ -159,7 +155,7 @@ impl<'a> Pass<'a> {
         }
         self.exposure.staying_applications.insert(taker.application);
         for victim in self.statement.victims_since(start) {
-            self.exposure.remove(victim.holder, &self.fixed);
+            self.exposure.remove(victim.holder);
         }
         Ok(Ok(()))
     }
@@ -179,6 +175,7 @@ impl<'a> Pass<'a> {
             exposure: &self.exposure,
             statement: &mut self.statement,
             start,
+            nodes_to_compare: self.nodes_to_compare,
             known_failures: class.and_then(|class| self.skipped.nodes.get(&class)),
             notes: &mut self.notes,
         }
@@ -250,7 +247,7 @@ impl<'a> Pass<'a> {
     fn make_room_under_limits(&mut self, taker: &Taker<'a>, start: Mark) -> Result<bool> {
         let (rules, mut limits) = (self.shapes.rules, Vec::<(Account, Resources)>::new());
         for request in self.gangs.unit(&taker.id).iter().map(|&id| rules.candidate(id)) {
-            for limit in self.fixed.limits_of(request) {
+            for limit in self.holders.fixed.limits_of(request) {
                 match limits.iter_mut().find(|(known, _)| *known == limit) {
                     Some((_, sum)) => sum.add(&request.resources),
                     None => limits.push((limit, request.resources.clone())),

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::holders::{Holder, HolderId};
+use super::holders::{Holder, HolderId, Loss};
 use super::takers::Taker;
 use crate::ledger::Ledger;
 use crate::plan::node_search::fraction;
@@ -38,14 +38,28 @@ pub fn beyond(rules: &Rules, ledger: &Ledger, leaf: QueueId, asked: &Resources) 
 struct Entry {
     /// Charges only ever set more bits, so it is brought up to date when the entry comes first.
     beyond: Beyond,
-    priority: Reverse<i32>,
-    unit: Unit,
+    /// Criteria 2 to 5 as one number, which compares much faster. The unit's number is in the low bits.
+    place: u128,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Unit {
-    Holder { is_worker: bool, node: u32, id: Reverse<u32> },
-    Taker(u32),
+impl Entry {
+    const IS_TAKER: u128 = 1 << 65;
+
+    fn of_holder(id: HolderId, loss: Loss, node_rank: u32) -> u128 {
+        let rest = u128::from(!loss.has_master) << 64 | u128::from(node_rank) << 32;
+        u128::from(loss.priority.abs_diff(i32::MAX)) << 66 | rest | u128::from(!(id as u32))
+    }
+
+    fn of_taker(position: usize, taker: &Taker) -> u128 {
+        u128::from(taker.priority.abs_diff(i32::MAX)) << 66 | Self::IS_TAKER | position as u128
+    }
+
+    fn turn(self) -> Turn {
+        match self.place & Self::IS_TAKER {
+            0 => Turn::Holder(!(self.place as u32) as HolderId),
+            _ => Turn::Taker(self.place as u32 as usize),
+        }
+    }
 }
 
 pub enum Turn {
@@ -80,18 +94,17 @@ impl<'a> Replay<'a> {
         let queues = &rules.snapshot.queues;
         let node_ranks = node_ranks(rules);
         let mut leaves = vec![Vec::new(); queues.len()];
-        let mut add = |leaf: QueueId, asked, priority, unit| {
+        let mut add = |leaf: QueueId, asked, place| {
             let beyond = beyond(rules, &fixed, leaf, asked);
-            leaves[leaf].push(Reverse(Entry { beyond, priority: Reverse(priority), unit }));
+            leaves[leaf].push(Reverse(Entry { beyond, place }));
         };
-        for (id, holder @ Holder { leaf, held, loss, .. }) in (0..).zip(holders) {
+        for (id, holder @ Holder { leaf, held, loss, .. }) in holders.iter().enumerate() {
             let nodes = holder.members().filter_map(|member| member.allocation.node);
             let node = nodes.map(|node| node_ranks[node]).min().unwrap_or(u32::MAX);
-            let unit = Unit::Holder { is_worker: !loss.has_master, node, id: Reverse(id) };
-            add(*leaf, held, loss.priority, unit);
+            add(*leaf, held, Entry::of_holder(id, *loss, node));
         }
-        for (position, taker) in (0..).zip(takers) {
-            add(taker.leaf, taker.asked, taker.priority, Unit::Taker(position));
+        for (position, taker) in takers.iter().enumerate() {
+            add(taker.leaf, taker.asked, Entry::of_taker(position, taker));
         }
         let mut replay = Self {
             rules,
@@ -114,10 +127,7 @@ impl<'a> Replay<'a> {
             self.rules.snapshot.path(self.last_leaf).for_each(|queue| self.reorder(queue));
             (self.last_leaf, _) = self.first_below(ROOT)?;
             if !self.update_first(self.last_leaf) {
-                return Some(match self.leaves[self.last_leaf].pop()?.0.unit {
-                    Unit::Holder { id, .. } => Turn::Holder(id.0 as HolderId),
-                    Unit::Taker(position) => Turn::Taker(position as usize),
-                });
+                return Some(self.leaves[self.last_leaf].pop()?.0.turn());
             }
         }
     }
@@ -129,18 +139,17 @@ impl<'a> Replay<'a> {
 
     /// The taker of the last turn has another container.
     pub fn repeat(&mut self, position: usize) {
-        let (priority, unit) =
-            (Reverse(self.takers[position].priority), Unit::Taker(position as u32));
-        self.leaves[self.last_leaf].push(Reverse(Entry { beyond: 0, priority, unit }));
+        let place = Entry::of_taker(position, &self.takers[position]);
+        self.leaves[self.last_leaf].push(Reverse(Entry { beyond: 0, place }));
     }
 
     /// Returns whether the leaf's first entry was out of date.
     fn update_first(&mut self, leaf: QueueId) -> bool {
         let mut has_changed = false;
         while let Some(mut first) = self.leaves[leaf].peek_mut() {
-            let asked = match first.0.unit {
-                Unit::Holder { id, .. } => &self.holders[id.0 as HolderId].held,
-                Unit::Taker(position) => self.takers[position as usize].asked,
+            let asked = match first.0.turn() {
+                Turn::Holder(id) => &self.holders[id].held,
+                Turn::Taker(position) => self.takers[position].asked,
             };
             match beyond(self.rules, &self.charged, leaf, asked) {
                 now if now == first.0.beyond => break,

@@ -39,6 +39,7 @@ pub struct Search<'a, 's> {
     pub statement: &'s mut Statement<'a>,
     /// Where the taker's attempt began.
     pub start: Mark,
+    pub nodes_to_compare: usize,
     /// The running part of the taker's gang.
     pub own_gang: Option<HolderId>,
     /// Nodes on which takers like this one have failed.
