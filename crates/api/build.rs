@@ -19,7 +19,17 @@ fn main() -> Result<(), Box<dyn Error>> {
         .compile_well_known_types(true)
         .disable_comments([".google"])
         .btree_map(".")
-        .compile_fds(descriptors)?;
+        .compile_fds(descriptors.clone())?;
+    if stubs {
+        fs::create_dir_all(out_dir.join("encoded"))?;
+        tonic_prost_build::configure()
+            .build_client(false)
+            .build_transport(false)
+            .extern_path(".schedpolicy.v1", "crate::encoded")
+            .codec_path("crate::encoded::Codec")
+            .out_dir(out_dir.join("encoded"))
+            .compile_fds(descriptors)?;
+    }
 
     pbjson_build::Builder::new()
         .register_descriptors(&encoded)?
@@ -27,18 +37,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         .exclude([".schedpolicy.v1.Resources", ".schedpolicy.v1.ResourceCaps"])
         .build(&[".schedpolicy"])?;
     let generated = out_dir.join("schedpolicy.v1.serde.rs");
-    fs::write(&generated, accept_null_lists(&fs::read_to_string(&generated)?))?;
+    fs::write(&generated, read_as_proto3(&fs::read_to_string(&generated)?))?;
     Ok(())
 }
 
-/// In proto3 JSON `null` is a field's default, and in YAML a list with no items is `null`. pbjson
-/// takes it only for messages, so its readers of lists, maps, strings and flags are widened here.
-fn accept_null_lists(code: &str) -> String {
-    let numbers = "Vec<::pbjson::private::NumberDeserialize<_>>";
-    let nullable = |kind| format!("map_.next_value::<Option<{kind}>>()?.unwrap_or_default()");
-    let typed = [numbers, "std::collections::BTreeMap<_, _>"].into_iter();
-    let code = typed.fold(code.to_owned(), |code, kind| {
-        code.replace(&format!("map_.next_value::<{kind}>()?"), &nullable(kind))
-    });
-    code.replace("Some(map_.next_value()?)", &format!("Some({})", nullable("_")))
+/// pbjson has no hook for how a value is read, so its two calls for that are pointed at `json.rs`. A
+/// test there tries every field of the contract.
+fn read_as_proto3(code: &str) -> String {
+    code.replace("map_.next_value", "crate::json::NullIsDefault(&mut map_).next_value")
+        .replace("::pbjson::private::NumberDeserialize", "crate::json::Integer")
 }

@@ -85,11 +85,11 @@ export function small() {
   smallDuration.add(Date.now() - start);
 }
 
-// Cheap to ask and to answer, but a core and 70 MB for a while: a gang that fails at its last container.
+// Cheap to ask and to answer, but a core and 60 MB for a while: a gang that fails at its last container.
 export function slow() {
   const request = {
-    cluster: { nodes: [{ name: "n", capacity: { cpuMillis: 999999 } }] },
-    candidates: [{ id: "c", gang: "g", count: 1000000, resources: { cpuMillis: 1 } }],
+    cluster: { nodes: [{ name: "n", capacity: { cpuMillis: 349999 } }] },
+    candidates: [{ id: "c", gang: "g", count: 350000, resources: { cpuMillis: 1 } }],
   };
   call("Plan", request, (answer) => [answer.grants, answer.pending[0].reason], [[], "REASON_GANG_INCOMPLETE"]);
 }

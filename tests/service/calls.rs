@@ -28,30 +28,32 @@ fn reason(status: &Status) -> (Code, String) {
 async fn health_reflection_and_probes_need_no_configuration() {
     let server = Server::start(&[]);
     let check = HealthCheckRequest { service: "schedpolicy.v1.PolicyService".into() };
-    assert_eq!(
-        HealthClient::new(server.channel().await).check(check).await.unwrap().get_ref().status(),
-        ServingStatus::Serving
-    );
-    let list = ServerReflectionRequest {
-        message_request: Some(MessageRequest::ListServices(String::new())),
-        ..Default::default()
-    };
-    let mut reflection = ServerReflectionClient::new(server.channel().await);
-    let services = reflection
-        .server_reflection_info(tonic::codegen::tokio_stream::once(list))
-        .await
-        .unwrap()
-        .into_inner()
-        .message()
-        .await;
-    assert!(format!("{services:?}").contains("schedpolicy.v1.PolicyService"));
+    let mut health =
+        HealthClient::new(server.channel().await).send_compressed(CompressionEncoding::Gzip);
+    assert_eq!(health.check(check).await.unwrap().get_ref().status(), ServingStatus::Serving);
+    let mut reflection = ServerReflectionClient::new(server.channel().await)
+        .send_compressed(CompressionEncoding::Gzip);
+    let details = ["ErrorInfo", "BadRequest", "RetryInfo"].map(|name| format!("google.rpc.{name}"));
+    let files =
+        details.map(|name| (MessageRequest::FileContainingSymbol(name), "FileDescriptorResponse"));
+    for (request, expected) in
+        [(MessageRequest::ListServices(String::new()), "schedpolicy.v1.PolicyService")]
+            .into_iter()
+            .chain(files)
+    {
+        let request =
+            ServerReflectionRequest { message_request: Some(request), ..Default::default() };
+        let answers =
+            reflection.server_reflection_info(tonic::codegen::tokio_stream::once(request)).await;
+        assert!(format!("{:?}", answers.unwrap().into_inner().message().await).contains(expected));
+    }
     for (path, status) in [("/livez", 200), ("/readyz", 200), ("/metrics", 200), ("/", 404)] {
         assert!(server.get(path).starts_with(&format!("HTTP/1.1 {status}")), "{path}");
     }
 }
 
 #[tokio::test]
-async fn every_class_of_call_gets_the_engines_answer_compressed_or_not() {
+async fn every_size_of_call_gets_the_engines_answer_compressed_or_not() {
     let server = Server::start(&[]);
     for rows in [10, 10_000, 500_000] {
         let request = RankRequest {
@@ -176,29 +178,35 @@ async fn the_rate_limit_holds_across_connections_and_spares_health_checks_and_ot
 }
 
 #[tokio::test]
-async fn a_huge_call_shuts_out_only_other_huge_calls_and_stops_when_its_caller_hangs_up() {
+async fn a_connection_that_holds_all_the_cores_waits_first_and_its_work_stops_when_it_hangs_up() {
     let server =
-        Server::start(&[&ENDLESS[..], &["--cores", "1", "--admission-wait", "50ms"]].concat());
-    let (mut client, mut other) = (server.client().await, server.client().await);
-    let huge = tokio::spawn(async move { other.plan(endless_plan()).await });
-    eventually("the plan is under way", async || {
-        server.metric(&["schedpolicy_memory_admitted_bytes"]) > 7e7
+        Server::start(&[&ENDLESS[..], &["--cores", "2", "--admission-wait", "5s"]].concat());
+    let (mut greedy, mut other) = (server.client().await, server.client().await);
+    let plans = [greedy.clone(), greedy.clone()]
+        .map(|mut client| tokio::spawn(async move { client.plan(endless_plan()).await }));
+    eventually("both plans are under way", async || {
+        server.metric(&["schedpolicy_memory_admitted_bytes"]) > 3.4e8
     })
     .await;
 
-    let status = client.plan(endless_plan()).await.unwrap_err();
+    let small = || tonic::Request::new(message(json!({"candidates": [{"id": "c"}]})));
+    let (refused, ()) = tokio::join!(greedy.plan(small()), async {
+        for _ in 0..28 {
+            other.plan(small()).await.unwrap();
+        }
+    });
+    let status = refused.unwrap_err();
     assert_eq!(reason(&status), (Code::ResourceExhausted, "NO_CORES".into()));
     assert!(status.get_details_retry_info().is_some());
-    client.evaluate(example()).await.unwrap();
-    client.plan(tonic::Request::new(message(json!({"candidates": [{"id": "c"}]})))).await.unwrap();
+    greedy.evaluate(example()).await.unwrap();
     assert!(server.get("/readyz").starts_with("HTTP/1.1 200"));
 
-    huge.abort();
+    plans.iter().for_each(|plan| plan.abort());
     eventually("the work stops", async || {
         server.metric(&["schedpolicy_memory_admitted_bytes"]) == 0.0
     })
     .await;
-    assert_eq!(server.metric(&["schedpolicy_calls_total", "CANCELLED"]), 1.0);
+    assert_eq!(server.metric(&["schedpolicy_calls_total", "CANCELLED"]), 2.0);
 }
 
 #[tokio::test]
@@ -232,7 +240,8 @@ async fn calls_are_counted_and_logged_without_their_contents() {
             .contains("secret")
     );
 
-    assert_eq!(server.metric(&["schedpolicy_calls_total", "/Evaluate", "\"OK\""]), 1.0);
+    let ok = ["schedpolicy_calls_total", "/Evaluate", "\"OK\""];
+    eventually("the answer is counted", async || server.metric(&ok) == 1.0).await;
     assert_eq!(
         server.metric(&["rpc_server_call_duration_seconds_count", "/Evaluate", "INVALID_ARGUMENT"]),
         1.0

@@ -92,3 +92,33 @@ fn a_port_in_use_is_named() {
             .contains(&format!("cannot listen on {} (--listen)", server.grpc))
     );
 }
+
+#[tokio::test]
+#[allow(clippy::await_holding_lock, reason = "the lock is what stops the pipe's reader")]
+async fn a_full_log_pipe_holds_up_neither_calls_nor_the_exit() {
+    let mut server = Server::start(&["--log", "debug", "--drain", "0s", "--rate-limit", "0"]);
+    let (log, mut client) = (server.log.clone(), server.client().await);
+    let _unread = log.lock().unwrap();
+    while server.metric(&["schedpolicy_log_lines_lost"]) == 0.0 {
+        for _ in 0..100 {
+            let call = tokio::time::timeout(
+                std::time::Duration::from_secs(60),
+                client.evaluate(example()),
+            );
+            call.await.unwrap().unwrap();
+        }
+    }
+    signal(&server, "TERM");
+    exits_cleanly(&mut server).await;
+}
+
+#[test]
+fn a_closed_standard_error_changes_no_outcome() {
+    for (arguments, code) in
+        [("eval no-such-file", 1), ("import kubernetes examples/kubernetes.yaml", 0), ("--typo", 2)]
+    {
+        let (_, closed) = std::io::pipe().unwrap();
+        let output = schedpolicy().args(arguments.split(' ')).stderr(closed).output().unwrap();
+        assert_eq!(output.status.code(), Some(code), "{arguments}");
+    }
+}

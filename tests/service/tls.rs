@@ -10,18 +10,18 @@ use crate::support::{Server, schedpolicy};
 
 type Authority = CertifiedIssuer<'static, KeyPair>;
 
-struct Files(TempDir);
+pub struct Files(TempDir);
 
 impl Files {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
 
-    fn path(&self, name: &str) -> String {
+    pub fn path(&self, name: &str) -> String {
         self.0.path().join(name).display().to_string()
     }
 
-    fn authority(&self, name: &str) -> Authority {
+    pub fn authority(&self, name: &str) -> Authority {
         let mut parameters = CertificateParams::default();
         parameters.distinguished_name.push(DnType::CommonName, name);
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -32,7 +32,7 @@ impl Files {
     }
 
     /// Writes `FILE.crt` and `FILE.key`.
-    fn issue(&self, authority: &Authority, file: &str, subject: &str) {
+    pub fn issue(&self, authority: &Authority, file: &str, subject: &str) {
         let key = KeyPair::generate().unwrap();
         let certificate = CertificateParams::new([subject.to_owned()])
             .unwrap()

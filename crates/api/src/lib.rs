@@ -3,6 +3,11 @@
 //! Every message reads and writes proto3 JSON through serde. The `grpc` feature adds the tonic
 //! stubs, `policy_service_client` and `policy_service_server`.
 
+#[cfg(feature = "grpc")]
+#[doc(hidden)]
+#[allow(clippy::all)]
+pub mod encoded;
+mod json;
 mod quantity;
 mod resources_json;
 mod time_json;

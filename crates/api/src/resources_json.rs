@@ -1,12 +1,13 @@
 //! `Resources` and `ResourceCaps` in JSON and YAML. They are written as proto3 JSON, and read from
 //! that or from what people type: `{memory: 4Gi, cpu: 500m, nvidia.com/gpu: 1}`.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, mem::replace};
 
 use serde::de::{self, DeserializeSeed, MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::json::whole_number;
 use crate::{CPU, MEMORY, QuantityError, ResourceCaps, Resources, parse_quantity};
 
 impl Serialize for ResourceCaps {
@@ -116,9 +117,11 @@ impl<'de> Visitor<'de> for Fields {
         while let Some(field) = map.next_key()? {
             match field {
                 Field::Memory(unit) => {
-                    once(MEMORY, caps.memory_bytes.replace(map.next_value_seed(unit)?))?
+                    once(MEMORY, replace(&mut caps.memory_bytes, map.next_value_seed(unit)?))?
                 }
-                Field::Cpu(unit) => once(CPU, caps.cpu_millis.replace(map.next_value_seed(unit)?))?,
+                Field::Cpu(unit) => {
+                    once(CPU, replace(&mut caps.cpu_millis, map.next_value_seed(unit)?))?
+                }
                 Field::Extended => map.next_value_seed(Extended(&mut caps.extended))?,
                 Field::Named(name) => Extended(&mut caps.extended).read(name, &mut map)?,
             }
@@ -136,6 +139,8 @@ struct Extended<'a>(&'a mut BTreeMap<String, i64>);
 impl Extended<'_> {
     fn read<'de, M: MapAccess<'de>>(&mut self, name: String, map: &mut M) -> Result<(), M::Error> {
         let amount = map.next_value_seed(Unit::Whole)?;
+        let amount =
+            amount.ok_or_else(|| de::Error::custom(format_args!("{name:?} has no amount")))?;
         once(&name, self.0.insert(name.clone(), amount))
     }
 }
@@ -144,7 +149,7 @@ impl<'de> DeserializeSeed<'de> for Extended<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_map(self)
+        deserializer.deserialize_option(self)
     }
 }
 
@@ -153,6 +158,14 @@ impl<'de> Visitor<'de> for Extended<'_> {
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("a map of resource names to amounts")
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_map(self)
     }
 
     fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<(), M::Error> {
@@ -171,21 +184,25 @@ enum Unit {
 }
 
 impl<'de> DeserializeSeed<'de> for Unit {
-    type Value = i64;
+    type Value = Option<i64>;
 
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<i64, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Option<i64>, D::Error> {
         deserializer.deserialize_any(self)
     }
 }
 
 impl Visitor<'_> for Unit {
-    type Value = i64;
+    type Value = Option<i64>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("an amount, such as 4Gi, 500m or 2")
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<i64, E> {
+    fn visit_unit<E: de::Error>(self) -> Result<Option<i64>, E> {
+        Ok(None)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Option<i64>, E> {
         let refuse =
             |problem: &dyn fmt::Display| Err(E::custom(format_args!("{text:?} {problem}")));
         match parse_quantity(text, if self == Self::Cores { 3 } else { 0 }) {
@@ -193,26 +210,26 @@ impl Visitor<'_> for Unit {
                 refuse(&"means thousandths of a byte: write Mi or M for megabytes")
             }
             // A part of a byte, as in 1.1Gi, is too small to mean anything.
-            Ok(amount) if amount.exact || self == Self::Bytes => Ok(amount.rounded_up),
+            Ok(amount) if amount.exact || self == Self::Bytes => Ok(Some(amount.rounded_up)),
             Ok(_) if self == Self::Cores => refuse(&"is finer than a thousandth of a core"),
             Ok(_) => refuse(&"is not a whole number: count this resource in a smaller unit"),
             // Proto3 JSON allows it; validation refuses it, with its path.
             Err(QuantityError::Negative) if self == Self::Whole => {
-                text.parse().or_else(|_| refuse(&QuantityError::Negative))
+                whole_number(text).map_or_else(|| refuse(&QuantityError::Negative), |n| Ok(Some(n)))
             }
             Err(error) => refuse(&error),
         }
     }
 
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<i64, E> {
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Option<i64>, E> {
         self.visit_str(&number.to_string())
     }
 
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<i64, E> {
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Option<i64>, E> {
         self.visit_str(&number.to_string())
     }
 
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<i64, E> {
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Option<i64>, E> {
         self.visit_str(&format!("{number:?}"))
     }
 }

@@ -11,8 +11,8 @@ use crate::{Limit, Limits};
 pub trait Supervisor: Sync {
     fn is_cancelled(&self) -> bool;
 
-    /// Asks for more memory before it is spent.
-    fn reserve(&self, bytes: usize) -> bool;
+    /// Asks for more memory before it is spent. It fails with `NoMemory` or `TooLarge`.
+    fn reserve(&self, bytes: usize) -> Result<()>;
 
     /// Runs two independent parts of a large call, at once if it has a core to spare.
     fn run_both(&self, here: &mut dyn FnMut(), anywhere: &mut (dyn FnMut() + Send)) {
@@ -28,8 +28,8 @@ impl Supervisor for Unsupervised {
         false
     }
 
-    fn reserve(&self, _bytes: usize) -> bool {
-        true
+    fn reserve(&self, _bytes: usize) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -84,11 +84,7 @@ impl<'a> Call<'a> {
     pub fn reserve(&self, bytes: usize) -> Result<()> {
         let before = self.memory_bytes.fetch_add(bytes, Relaxed);
         let steps = (before + bytes) / RESERVATION_STEP - before / RESERVATION_STEP;
-        if steps == 0 || self.supervisor.reserve(steps * RESERVATION_STEP) {
-            Ok(())
-        } else {
-            Err(Error::NoMemory)
-        }
+        if steps == 0 { Ok(()) } else { self.supervisor.reserve(steps * RESERVATION_STEP) }
     }
 
     /// Accounts for strings that are about to be copied into the answer.

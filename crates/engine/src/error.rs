@@ -20,6 +20,9 @@ pub enum Error {
     /// The [`Supervisor`](crate::Supervisor) had no memory to give.
     #[error("no memory is free for the answer")]
     NoMemory,
+    /// It never will have so much.
+    #[error("the call needs at least {needed_bytes} bytes of memory, and can have {allowed_bytes}")]
+    TooLarge { needed_bytes: usize, allowed_bytes: usize },
 }
 
 fn or_request(field: &str) -> &str {

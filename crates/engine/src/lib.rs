@@ -37,7 +37,7 @@ pub use call::Supervisor;
 use call::{Call, Unsupervised};
 pub use error::Error;
 pub use limits::{Limit, Limits};
-pub use wire::{Garbage, Method, Screened};
+pub use wire::{Garbage, LARGEST_QUICK_REQUEST, Method, Screened};
 
 /// Answers requests within its limits. It keeps no state.
 #[derive(Clone, Debug, Default)]

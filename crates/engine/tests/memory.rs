@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use peak_alloc::PeakAlloc;
 use prost::Message;
 use schedpolicy_api::{EvaluateRequest, PlanRequest, RankRequest};
-use schedpolicy_engine::{Engine, Method, Supervisor};
+use schedpolicy_engine::{Engine, Error, Method, Supervisor};
 use serde_json::{Value, json};
 
 #[global_allocator]
@@ -25,9 +25,9 @@ impl Supervisor for Ledger {
         false
     }
 
-    fn reserve(&self, bytes: usize) -> bool {
+    fn reserve(&self, bytes: usize) -> Result<(), Error> {
         self.0.fetch_add(bytes, Relaxed);
-        true
+        Ok(())
     }
 
     fn run_both(&self, here: &mut dyn FnMut(), anywhere: &mut (dyn FnMut() + Send)) {
@@ -42,7 +42,7 @@ impl Supervisor for Ledger {
 fn usage(method: Method, request: &[u8]) -> f64 {
     let (engine, ledger) = (Engine::default(), Ledger::default());
     let screened = engine.screen(method, request).unwrap();
-    ledger.reserve(screened.memory_bytes());
+    ledger.reserve(screened.memory_bytes()).unwrap();
     let before = HEAP.current_usage();
     HEAP.reset_peak_usage();
     screened.answer(&engine.limits, &ledger, &mut Vec::new()).unwrap();

@@ -12,10 +12,20 @@ use crate::Error;
 const HEAD_BYTES: u64 = 4096;
 const BUFFER_BYTES: usize = 64 << 10;
 
+/// Who has written a file, which decides what its YAML aliases may expand to.
+#[derive(Clone, Copy)]
+pub enum Origin {
+    /// A request, which is kept whole. Aliases are usual, and its expanded size is limited.
+    Person,
+    /// A dump, most of which is skipped. It may have any size, but few aliases.
+    Cluster,
+}
+
 /// Calls `take` on each document. `expected` says what the file should be.
 pub fn read_each<T: DeserializeOwned>(
     file: impl Read,
     expected: &'static str,
+    origin: Origin,
     mut take: impl FnMut(T) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let mut text = as_utf8(file);
@@ -34,11 +44,13 @@ pub fn read_each<T: DeserializeOwned>(
         [Some(b'{'), Some(b'"' | b'}')] => serde_json::Deserializer::from_reader(text)
             .into_iter()
             .try_for_each(|document| take(document.map_err(|error| misread(error, expected))?)),
-        _ => serde_saphyr::read_with_options(&mut text, yaml_options()).try_for_each(|document| {
-            take(document.map_err(|error| {
-                misread(error.render_with_formatter(&UserMessageFormatter), expected)
-            })?)
-        }),
+        _ => serde_saphyr::read_with_options(&mut text, yaml_options(origin)).try_for_each(
+            |document| {
+                take(document.map_err(|error| {
+                    misread(error.render_with_formatter(&UserMessageFormatter), expected)
+                })?)
+            },
+        ),
     }
 }
 
@@ -50,19 +62,28 @@ pub fn nothing(expected: &'static str) -> Error {
     Error::Unexpected { expected, found: "an empty file".into() }
 }
 
-/// Lifts the limits on a file's size, and keeps those on nesting and on what aliases expand to.
-fn yaml_options() -> serde_saphyr::Options {
+/// `docs/limits.md` lists these.
+fn yaml_options(origin: Origin) -> serde_saphyr::Options {
+    let (text_bytes, anchored_bytes, expanded_events) = match origin {
+        Origin::Person => (256 << 20, 64 << 20, 4_000_000),
+        Origin::Cluster => (usize::MAX, 8 << 10, 32_768),
+    };
     serde_saphyr::options! {
         strict_booleans: true,
         with_snippet: false,
         budget: serde_saphyr::budget! {
+            max_total_scalar_bytes: text_bytes,
+            max_recorded_anchor_bytes: anchored_bytes,
             max_reader_input_bytes: None,
             max_events: usize::MAX,
             max_nodes: usize::MAX,
-            max_total_scalar_bytes: usize::MAX,
             max_documents: usize::MAX,
+            max_aliases: usize::MAX,
+            max_anchors: 1_000_000,
+            max_merge_keys: usize::MAX,
             enforce_alias_anchor_ratio: false,
         },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: expanded_events },
     }
 }
 

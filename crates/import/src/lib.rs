@@ -34,9 +34,11 @@ pub struct Import {
 pub fn read_request<T: DeserializeOwned>(file: impl Read) -> Result<T, Error> {
     const EXPECTED: &str = "one request in JSON or YAML";
     let mut request = None;
-    document::read_each(file, EXPECTED, |document: T| match request.replace(document) {
-        None => Ok(()),
-        Some(_) => Err(Error::Unexpected { expected: EXPECTED, found: "several".into() }),
+    document::read_each(file, EXPECTED, document::Origin::Person, |document: T| {
+        match request.replace(document) {
+            None => Ok(()),
+            Some(_) => Err(Error::Unexpected { expected: EXPECTED, found: "several".into() }),
+        }
     })?;
     request.ok_or_else(|| document::nothing(EXPECTED))
 }

@@ -1,58 +1,27 @@
 //! Ends a call with DEADLINE_EXCEEDED. Dropping the inner future is what stops its work.
 
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
-use tower::{Layer, Service};
 
-use crate::{CallError, CallFuture};
+use crate::CallError;
+use crate::layer::{Middleware, Next, Request, Response};
 
-#[derive(Clone, Copy)]
-pub struct DeadlineLayer {
+pub struct Deadline {
     /// Applies when the caller sets no deadline, or a later one.
     pub longest: Duration,
 }
 
-impl<S> Layer<S> for DeadlineLayer {
-    type Service = Deadline<S>;
-
-    fn layer(&self, inner: S) -> Deadline<S> {
-        Deadline { inner, longest: self.longest }
-    }
-}
-
-#[derive(Clone)]
-pub struct Deadline<S> {
-    inner: S,
-    longest: Duration,
-}
-
-impl<S, B> Service<http::Request<B>> for Deadline<S>
-where
-    S: Service<http::Request<B>, Error = CallError, Future: Send + 'static>,
-{
-    type Response = S::Response;
-    type Error = CallError;
-    type Future = CallFuture<S::Response>;
-
-    fn poll_ready(&mut self, context: &mut Context) -> Poll<Result<(), CallError>> {
-        self.inner.poll_ready(context)
-    }
-
-    fn call(&mut self, request: http::Request<B>) -> Self::Future {
+impl Middleware for Deadline {
+    async fn handle(&self, request: Request, next: impl Next) -> Result<Response, CallError> {
         let timeout =
             request.headers().get("grpc-timeout").map_or(Some(self.longest), parse_timeout);
-        let deadline = timeout.map(|timeout| Instant::now() + timeout.min(self.longest));
-        let call = self.inner.call(request);
-        Box::pin(async move {
-            let deadline = deadline
-                .ok_or_else(|| CallError::malformed("the grpc-timeout header is malformed"))?;
-            // A call that never yields finishes whatever the timer says.
-            let outcome =
-                timeout_at(deadline, call).await.ok().filter(|_| Instant::now() < deadline);
-            outcome.unwrap_or(Err(CallError::DeadlineExceeded))
-        })
+        let timeout =
+            timeout.ok_or_else(|| CallError::protocol("the grpc-timeout header is malformed"))?;
+        let deadline = Instant::now() + timeout.min(self.longest);
+        // A call that never yields finishes whatever the timer says.
+        let response = timeout_at(deadline, next.run(request)).await.ok();
+        response.filter(|_| Instant::now() < deadline).ok_or(CallError::DeadlineExceeded)
     }
 }
 
@@ -73,25 +42,18 @@ fn parse_timeout(header: &http::HeaderValue) -> Option<Duration> {
 
 #[cfg(test)]
 mod tests {
-    use tower::{ServiceExt, service_fn};
-
     use super::*;
+    use crate::layer::tests::{request, working_for};
 
     /// The outcome of a call that works for `seconds`, and how many seconds passed.
     async fn call(timeout: Option<&str>, seconds: u64) -> (Result<(), CallError>, u64) {
-        let work = service_fn(move |_| async move {
-            tokio::time::sleep(Duration::from_secs(seconds)).await;
-            Ok(())
-        });
-        let request = timeout.into_iter().fold(http::Request::builder(), |request, timeout| {
-            request.header("grpc-timeout", timeout)
-        });
-        let start = Instant::now();
-        let outcome = DeadlineLayer { longest: Duration::from_secs(30) }
-            .layer(work)
-            .oneshot(request.body(()).unwrap())
-            .await;
-        (outcome, start.elapsed().as_secs())
+        let request = timeout
+            .into_iter()
+            .fold(request(1), |request, timeout| request.header("grpc-timeout", timeout));
+        let (start, deadline) = (Instant::now(), Deadline { longest: Duration::from_secs(30) });
+        let outcome =
+            deadline.handle(request.body(Default::default()).unwrap(), working_for(seconds)).await;
+        (outcome.map(drop), start.elapsed().as_secs())
     }
 
     #[tokio::test(start_paused = true)]
@@ -104,10 +66,10 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_malformed_timeout_is_invalid() {
+    async fn a_malformed_timeout_breaks_the_protocol() {
         for timeout in ["", "S", "5", "-1S", "1.5S"] {
             assert!(
-                matches!(call(Some(timeout), 0).await.0, Err(CallError::Invalid { .. })),
+                matches!(call(Some(timeout), 0).await.0, Err(CallError::Protocol(_))),
                 "{timeout}"
             );
         }

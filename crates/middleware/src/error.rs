@@ -1,6 +1,8 @@
 //! Why a call fails, and what the caller is told.
 
 use std::collections::HashMap;
+use std::error::Error as _;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tonic::{Code, Status};
@@ -25,8 +27,16 @@ pub enum CallError {
     Overloaded(Shortage),
     #[error("the deadline has passed")]
     DeadlineExceeded,
-    #[error("the request did not arrive within {0:?} (transfer_timeout)")]
-    UploadTimedOut(Duration),
+    #[error("nothing more of the request arrived for {0:?} (transfer_timeout)")]
+    UploadStalled(Duration),
+    /// Nobody is told, since the connection is closed.
+    #[error("the answer was not read")]
+    DownloadStalled,
+    /// The request breaks gRPC's own protocol.
+    #[error("{0}")]
+    Protocol(String),
+    #[error("the method takes exactly one request message")]
+    NotOneMessage,
     #[error("the call was cancelled")]
     Cancelled,
     #[error("unsupported grpc-encoding: use gzip, zstd or none")]
@@ -45,11 +55,25 @@ pub enum Shortage {
 
 impl CallError {
     /// Every value of [`Self::refusal`].
-    pub(crate) const REFUSALS: [&str; 5] =
-        ["RATE_LIMITED", "NO_MEMORY", "NO_CORES", "OVER_LIMIT", "SLOW_UPLOAD"];
+    pub(crate) const REFUSALS: [&str; 6] =
+        ["RATE_LIMITED", "NO_MEMORY", "NO_CORES", "OVER_LIMIT", "SLOW_UPLOAD", "SLOW_DOWNLOAD"];
 
-    pub(crate) fn malformed(problem: impl ToString) -> Self {
-        Self::Invalid { field: String::new(), problem: problem.to_string() }
+    pub(crate) fn protocol(problem: impl ToString) -> Self {
+        Self::Protocol(problem.to_string())
+    }
+
+    /// The error that a status was made of.
+    pub(crate) fn behind(status: &Status) -> Option<&Self> {
+        status.source()?.downcast_ref()
+    }
+
+    pub fn too_much_memory(needed_bytes: usize, allowed_bytes: usize) -> Self {
+        let (needed, allowed, limit) =
+            (needed_bytes.div_ceil(1 << 20), allowed_bytes >> 20, "memory_limit");
+        let message = format!(
+            "the call needs at least {needed} MiB, and this server can give it {allowed} MiB ({limit})"
+        );
+        Self::OverLimit { limit, message }
     }
 
     pub(crate) fn too_many_bytes(maximum: usize) -> Self {
@@ -66,10 +90,12 @@ impl CallError {
             Self::OverLimit { .. } | Self::RateLimited { .. } | Self::Overloaded(_) => {
                 Code::ResourceExhausted
             }
-            Self::DeadlineExceeded | Self::UploadTimedOut(_) => Code::DeadlineExceeded,
+            Self::DeadlineExceeded | Self::UploadStalled(_) | Self::DownloadStalled => {
+                Code::DeadlineExceeded
+            }
             Self::Cancelled => Code::Cancelled,
-            Self::UnsupportedEncoding => Code::Unimplemented,
-            Self::Internal => Code::Internal,
+            Self::UnsupportedEncoding | Self::NotOneMessage => Code::Unimplemented,
+            Self::Protocol(_) | Self::Internal => Code::Internal,
         }
     }
 
@@ -80,42 +106,46 @@ impl CallError {
             Self::Overloaded(Shortage::Memory) => 1,
             Self::Overloaded(Shortage::Cores) => 2,
             Self::OverLimit { .. } => 3,
-            Self::UploadTimedOut(_) => 4,
+            Self::UploadStalled(_) => 4,
+            Self::DownloadStalled => 5,
             _ => return None,
         };
         Some(Self::REFUSALS[index])
     }
+}
 
-    pub(crate) fn status(&self) -> Status {
+impl From<CallError> for Status {
+    fn from(error: CallError) -> Self {
         let mut details = ErrorDetails::new();
         let mut metadata = HashMap::new();
         let mut retry_after = None;
-        match self {
-            Self::Invalid { field, problem } => {
+        match &error {
+            CallError::Invalid { field, problem } => {
                 details.add_bad_request_violation(shortened(field), shortened(problem));
             }
-            Self::OverLimit { limit, .. } => {
+            CallError::OverLimit { limit, .. } => {
                 drop(metadata.insert("limit".to_owned(), (*limit).to_owned()))
             }
-            Self::RateLimited { retry_after: delay, .. } => {
+            CallError::RateLimited { retry_after: delay, .. } => {
                 retry_after = Some(whole_millis(*delay))
             }
-            Self::Overloaded(_) => retry_after = Some(whole_millis(OVERLOAD_RETRY_DELAY)),
+            CallError::Overloaded(_) => retry_after = Some(whole_millis(OVERLOAD_RETRY_DELAY)),
             _ => {}
         }
-        if let Some(reason) = self.refusal() {
+        if let Some(reason) = error.refusal() {
             details.set_error_info(reason, ERROR_DOMAIN, metadata);
         }
         if let Some(millis) = retry_after {
             details.set_retry_info(Some(Duration::from_millis(millis)));
         }
         let mut status =
-            Status::with_error_details(self.code(), shortened(&self.to_string()), details);
-        if self.code() == Code::ResourceExhausted {
+            Status::with_error_details(error.code(), shortened(&error.to_string()), details);
+        if error.code() == Code::ResourceExhausted {
             // A negative pushback tells gRPC's own retry logic never to try again.
             let pushback = retry_after.map_or(-1, |millis| millis as i64);
             status.metadata_mut().insert("grpc-retry-pushback-ms", pushback.into());
         }
+        status.set_source(Arc::new(error));
         status
     }
 }
@@ -136,7 +166,7 @@ mod tests {
     fn a_long_message_still_fits_in_the_headers() {
         let error = CallError::Invalid { field: "é".repeat(5000), problem: "é".repeat(5000) };
         let mut headers = http::HeaderMap::new();
-        error.status().add_header(&mut headers).unwrap();
+        Status::from(error).add_header(&mut headers).unwrap();
         assert!(
             headers
                 .iter()
@@ -149,7 +179,7 @@ mod tests {
     #[test]
     fn later_and_never_can_be_told_apart() {
         let hints = |error: CallError| {
-            let status = error.status();
+            let status = Status::from(error);
             let pushback = status
                 .metadata()
                 .get("grpc-retry-pushback-ms")

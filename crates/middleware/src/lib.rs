@@ -1,24 +1,25 @@
-//! Tower layers for a unary gRPC service. They raise a typed [`CallError`], and [`respond`] is the
-//! one place that turns it into a status.
+//! Tower layers for a unary gRPC service, and the admission of its calls. They raise a typed
+//! [`CallError`], whose conversion to a `Status` is the one place that says what callers are told.
 
 mod admission;
+mod compression;
 mod deadline;
+mod download;
 mod error;
+mod layer;
 mod metrics;
 mod peer;
 mod rate_limit;
-mod response;
 mod telemetry;
+mod upload;
 
-use std::pin::Pin;
-
-pub use admission::{Admission, AdmissionSettings, Class, Ticket, Upload, UploadLayer};
-pub use deadline::DeadlineLayer;
+pub use admission::{Admission, AdmissionSettings, Lease, Refusal, Ticket};
+pub use deadline::Deadline;
+pub use download::Download;
 pub use error::{CallError, Shortage};
+pub use layer::{Request, Response, layer};
 pub use metrics::Metrics;
-pub use peer::{Caller, OpenCall, Peer};
-pub use rate_limit::RateLimitLayer;
-pub use response::{Answer, FRAME_HEADER_BYTES, respond};
-pub use telemetry::{CALL_SPAN, TelemetryLayer};
-
-pub type CallFuture<T> = Pin<Box<dyn Future<Output = Result<T, CallError>> + Send>>;
+pub use peer::{Caller, Peer};
+pub use rate_limit::RateLimit;
+pub use telemetry::{CALL_SPAN, Telemetry};
+pub use upload::{Received, Upload};

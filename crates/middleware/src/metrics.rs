@@ -24,6 +24,11 @@ const DURATION_BUCKETS: [f64; 16] = [
     5.0, 10.0,
 ];
 
+/// OpenTelemetry's conventions count these, and not a caller's mistakes, as a server's errors.
+pub fn is_servers_error(code: Code) -> bool {
+    matches!(code, Code::Internal | Code::DeadlineExceeded | Code::Unimplemented)
+}
+
 type Labels = Vec<(&'static str, &'static str)>;
 
 pub struct Metrics {
@@ -54,9 +59,12 @@ impl Metrics {
         }
         let method = |path: &&'static str| {
             let name = path.trim_start_matches('/');
-            let outcomes = STATUSES.map(|(_, status)| {
-                let labels = vec![("rpc_method", name), ("rpc_response_status_code", status)];
-                (calls.get_or_create_owned(&labels), durations.get_or_create_owned(&labels))
+            let outcomes = STATUSES.map(|(code, status)| {
+                let mut labels = vec![("rpc_method", name), ("rpc_response_status_code", status)];
+                let calls = calls.get_or_create_owned(&labels);
+                labels.push(("rpc_system_name", "grpc"));
+                labels.extend(is_servers_error(code).then_some(("error_type", status)));
+                (calls, durations.get_or_create_owned(&labels))
             });
             MethodMetrics {
                 name,
@@ -91,7 +99,7 @@ impl Metrics {
             .find(|&(_, name)| Some(name) == path.strip_prefix('/'))
     }
 
-    pub fn observe_request(&self, path: &str, bytes: usize) {
+    pub(crate) fn observe_request(&self, path: &str, bytes: usize) {
         if let Some((method, _)) = self.method(path) {
             self.methods[method].request_sizes.observe(bytes as f64);
         }

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// Whom a rate limit applies to. It never comes from anything that the caller can set per call.
+use crate::CallError;
+
+/// Whom limits and fair shares apply to. It never comes from anything that the caller can set per call.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Caller {
     /// From a verified client certificate.
@@ -15,16 +18,18 @@ pub enum Caller {
     Address(IpAddr),
 }
 
-/// The server puts an `Arc<Peer>` in the extensions of each request.
 pub struct Peer {
     pub caller: Caller,
+    /// The cores that its calls hold.
+    pub(crate) cores: AtomicUsize,
+    has_stalled: AtomicBool,
     activity: Mutex<Activity>,
 }
 
 struct Activity {
     last: Instant,
     next_call: u64,
-    /// The open calls. Those whose answer is waiting to be read say since when.
+    /// The open calls. Those that have an answer say when a piece of it was last taken.
     calls: BTreeMap<u64, Option<Instant>>,
 }
 
@@ -32,12 +37,18 @@ impl Peer {
     pub fn new(caller: Caller) -> Arc<Self> {
         Arc::new(Self {
             caller,
+            cores: 0.into(),
+            has_stalled: false.into(),
             activity: Mutex::new(Activity {
                 last: Instant::now(),
                 next_call: 0,
                 calls: BTreeMap::new(),
             }),
         })
+    }
+
+    pub fn of(extensions: &http::Extensions) -> Result<&Arc<Self>, CallError> {
+        extensions.get().ok_or(CallError::Internal)
     }
 
     fn activity(&self) -> MutexGuard<'_, Activity> {
@@ -55,11 +66,18 @@ impl Peer {
         !busy && last.elapsed() >= duration
     }
 
-    pub fn leaves_an_answer_unread_for(&self, duration: Duration) -> bool {
-        self.activity().calls.values().flatten().any(|since| since.elapsed() >= duration)
+    /// Whether an answer has made no progress for so long. If so, the connection is to be closed.
+    pub fn check_for_stall(&self, duration: Duration) -> bool {
+        let is_stalled =
+            self.activity().calls.values().flatten().any(|last| last.elapsed() >= duration);
+        self.has_stalled.fetch_or(is_stalled, Relaxed) || is_stalled
     }
 
-    pub fn open_call(self: &Arc<Self>) -> OpenCall {
+    pub(crate) fn has_stalled(&self) -> bool {
+        self.has_stalled.load(Relaxed)
+    }
+
+    pub(crate) fn open_call(self: &Arc<Self>) -> OpenCall {
         let mut activity = self.activity();
         let id = activity.next_call;
         (activity.next_call, activity.last) = (id + 1, Instant::now());
@@ -69,13 +87,13 @@ impl Peer {
 }
 
 /// Lives until the last byte of the answer has been written.
-pub struct OpenCall {
+pub(crate) struct OpenCall {
     peer: Arc<Peer>,
     id: u64,
 }
 
 impl OpenCall {
-    pub(crate) fn answered(&self) {
+    pub fn note_progress(&self) {
         self.peer.activity().calls.insert(self.id, Some(Instant::now()));
     }
 }

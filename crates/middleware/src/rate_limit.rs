@@ -1,15 +1,13 @@
 //! Calls per second and caller. Unlike tower's own, it refuses at once instead of waiting.
 
 use std::num::NonZeroU32;
-use std::sync::Arc;
-use std::task::{Context, Poll};
 
 use governor::middleware::NoOpMiddleware;
 use governor::state::keyed::DefaultKeyedStateStore;
 use governor::{Quota, RateLimiter, clock::Clock};
-use tower::{Layer, Service};
 
-use crate::{CallError, CallFuture, Caller, Peer};
+use crate::layer::{Middleware, Next, Request, Response};
+use crate::{CallError, Caller, Peer};
 
 /// Tokio's, so that tests can pause it.
 struct TokioClock;
@@ -29,17 +27,15 @@ type Limiter = RateLimiter<
     NoOpMiddleware<std::time::Instant>,
 >;
 
-#[derive(Clone)]
-pub struct RateLimitLayer {
+pub struct RateLimit {
     per_second: u32,
-    limiter: Option<Arc<Limiter>>,
+    limiter: Option<Limiter>,
 }
 
-impl RateLimitLayer {
+impl RateLimit {
     /// The burst is one second's worth. 0 turns the limit off.
     pub fn new(per_second: u32) -> Self {
-        let limiter =
-            |rate| Arc::new(Limiter::new(Quota::per_second(rate), Default::default(), TokioClock));
+        let limiter = |rate| Limiter::new(Quota::per_second(rate), Default::default(), TokioClock);
         Self { per_second, limiter: NonZeroU32::new(per_second).map(limiter) }
     }
 
@@ -50,50 +46,19 @@ impl RateLimitLayer {
             limiter.shrink_to_fit();
         }
     }
-
-    fn check(&self, peer: Option<&Arc<Peer>>) -> Result<(), CallError> {
-        let Some(limiter) = &self.limiter else { return Ok(()) };
-        limiter.check_key(&peer.ok_or(CallError::Internal)?.caller).map_err(|refusal| {
-            CallError::RateLimited {
-                per_second: self.per_second,
-                retry_after: refusal.wait_time_from(TokioClock.now()),
-            }
-        })
-    }
 }
 
-impl<S> Layer<S> for RateLimitLayer {
-    type Service = RateLimit<S>;
-
-    fn layer(&self, inner: S) -> RateLimit<S> {
-        RateLimit { inner, limit: self.clone() }
-    }
-}
-
-#[derive(Clone)]
-pub struct RateLimit<S> {
-    inner: S,
-    limit: RateLimitLayer,
-}
-
-impl<S, B, T> Service<http::Request<B>> for RateLimit<S>
-where
-    S: Service<http::Request<B>, Response = T, Error = CallError, Future = CallFuture<T>>,
-    T: Send + 'static,
-{
-    type Response = T;
-    type Error = CallError;
-    type Future = CallFuture<T>;
-
-    fn poll_ready(&mut self, context: &mut Context) -> Poll<Result<(), CallError>> {
-        self.inner.poll_ready(context)
-    }
-
-    fn call(&mut self, request: http::Request<B>) -> CallFuture<T> {
-        match self.limit.check(request.extensions().get()) {
-            Ok(()) => self.inner.call(request),
-            Err(error) => Box::pin(std::future::ready(Err(error))),
+impl Middleware for RateLimit {
+    async fn handle(&self, request: Request, next: impl Next) -> Result<Response, CallError> {
+        if let Some(limiter) = &self.limiter {
+            limiter.check_key(&Peer::of(request.extensions())?.caller).map_err(|refusal| {
+                CallError::RateLimited {
+                    per_second: self.per_second,
+                    retry_after: refusal.wait_time_from(TokioClock.now()),
+                }
+            })?;
         }
+        Ok(next.run(request).await)
     }
 }
 
@@ -101,22 +66,19 @@ where
 mod tests {
     use std::time::Duration;
 
-    use tower::{ServiceExt, service_fn};
-
     use super::*;
+    use crate::layer::tests::{request, working_for};
 
-    async fn call(layer: &RateLimitLayer, host: u8) -> Result<(), CallError> {
-        let mut request = http::Request::new(());
-        request.extensions_mut().insert(Peer::new(Caller::Address([127, 0, 0, host].into())));
+    async fn call(layer: &RateLimit, host: u8) -> Result<(), CallError> {
         layer
-            .layer(service_fn(|_| -> CallFuture<()> { Box::pin(async { Ok(()) }) }))
-            .oneshot(request)
+            .handle(request(host).body(Default::default()).unwrap(), working_for(0))
             .await
+            .map(drop)
     }
 
     #[tokio::test(start_paused = true)]
     async fn each_caller_gets_a_burst_of_one_second_and_then_the_rate() {
-        let layer = RateLimitLayer::new(4);
+        let layer = RateLimit::new(4);
         for _ in 0..4 {
             assert_eq!(call(&layer, 1).await, Ok(()));
         }
@@ -133,7 +95,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn zero_is_no_limit() {
-        let layer = RateLimitLayer::new(0);
+        let layer = RateLimit::new(0);
         for _ in 0..100 {
             assert_eq!(call(&layer, 1).await, Ok(()));
         }
@@ -141,7 +103,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn callers_that_have_gone_are_forgotten() {
-        let layer = RateLimitLayer::new(1);
+        let layer = RateLimit::new(1);
         call(&layer, 1).await.unwrap();
         tokio::time::advance(Duration::from_secs(3)).await;
         call(&layer, 2).await.unwrap();

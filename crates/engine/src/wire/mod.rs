@@ -32,6 +32,9 @@ impl Method {
     }
 }
 
+/// No larger request [is quick](Screened::is_quick).
+pub const LARGEST_QUICK_REQUEST: usize = 16 << 10;
+
 /// A call's decoded messages. Freeing them takes a while, and can wait until the response is on its way.
 pub type Garbage = Box<dyn Send>;
 
@@ -54,9 +57,15 @@ impl<B: AsRef<[u8]>> Screened<B> {
         self.census.memory_bytes + RESERVATION_STEP
     }
 
-    /// The sum of the candidates' counts, which a small `Plan` can make large.
-    pub fn containers(&self) -> usize {
-        self.census.containers
+    /// Whether answering is certain to take no more than a millisecond or so. The work of a `Plan`, and
+    /// of dividing a cluster among queues, is not bounded by the size of the request.
+    pub fn is_quick(&self) -> bool {
+        let bytes = self.request.as_ref().len();
+        match self.method {
+            Method::Rank => bytes <= LARGEST_QUICK_REQUEST,
+            Method::Evaluate => bytes <= LARGEST_QUICK_REQUEST / 4 && self.census.queues == 0,
+            Method::Plan => false,
+        }
     }
 
     /// Decodes and answers the request, and appends the encoded response to `output`.

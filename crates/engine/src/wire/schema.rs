@@ -42,8 +42,6 @@ pub struct Message {
     /// empty messages only to refuse the first.
     pub needs_name: bool,
     pub is_cluster: bool,
-    /// The number of the field that counts a candidate's containers.
-    pub count_field: Option<usize>,
 }
 
 pub struct Schema {
@@ -115,9 +113,6 @@ fn message(descriptor: &DescriptorProto, index: impl Fn(&str) -> usize) -> Messa
         } else {
             (None, if kind == Kind::Text { 16 } else { 0 }, 0)
         };
-        if (descriptor.name(), field.name()) == ("Candidate", "count") {
-            message.count_field = Some(number);
-        }
         message.fields.resize_with(message.fields.len().max(number + 1), || None);
         message.fields[number] = Some(Field { name, kind, list, memory_bytes, first_memory_bytes });
     }

@@ -18,11 +18,10 @@ const CLUSTER_KEY: u8 = 0x0a;
 #[derive(Default)]
 pub struct Census {
     pub memory_bytes: usize,
-    pub containers: usize,
     pub candidates: usize,
     pub nodes: usize,
     pub applications: usize,
-    queues: usize,
+    pub queues: usize,
     running: usize,
     entries: usize,
     cluster_pieces: usize,
@@ -54,17 +53,13 @@ impl Screen<'_> {
     fn message(&mut self, message: &Message, mut bytes: &[u8]) -> Outcome {
         self.census.cluster_pieces += usize::from(message.is_cluster);
         let mut counts = [0_u32; MAX_LISTS];
-        let (mut has_name, mut containers) = (false, usize::from(message.count_field.is_some()));
-        let asked_before = self.census.containers;
+        let mut has_name = false;
         while !bytes.is_empty() {
             let key = varint(&mut bytes).ok_or_else(|| malformed(""))?;
             let number = (key >> 3) as usize;
             let Some(Some(field)) = message.fields.get(number) else { return Err(unknown(number)) };
             let count = &mut counts[field.list.map_or(0, |(_, position)| position)];
             let is_whole = match (key & 7, field.kind) {
-                (VARINT, _) if message.count_field == Some(number) => {
-                    varint(&mut bytes).map(|count| containers = count as u32 as usize)
-                }
                 (VARINT, Kind::Number) => {
                     self.count(field, count, 1).map(|_| skip_varint(&mut bytes))?
                 }
@@ -81,9 +76,6 @@ impl Screen<'_> {
             };
             is_whole.ok_or_else(|| malformed(&field.name))?;
         }
-        // The snapshot's containers are running, not asked for.
-        self.census.containers =
-            if message.is_cluster { asked_before } else { self.census.containers + containers };
         match message.fields.get(1) {
             Some(Some(name)) if message.needs_name && !has_name => {
                 Err(Error::empty(&name.name).into())

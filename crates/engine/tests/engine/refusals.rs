@@ -315,9 +315,16 @@ fn rows_and_pieces_of_one_message_count_towards_the_limits() {
 }
 
 #[test]
-fn the_screen_counts_one_container_where_no_count_is_given() {
-    let request: PlanRequest = message!({"cluster": {"containers": [{"request": {"id": "runs"}}]}, "candidates": [{"id": "a"}, {"id": "b", "count": 4}]});
-    assert_eq!(engine().screen(Method::Plan, request.encode_to_vec()).unwrap().containers(), 5);
+fn only_a_request_whose_size_bounds_its_work_is_quick() {
+    let is_quick = |method, request: EvaluateRequest| {
+        engine().screen(method, request.encode_to_vec()).unwrap().is_quick()
+    };
+    let candidates = |count: usize| message!({"candidates": (0..count).map(|id| json!({"id": id.to_string()})).collect::<Value>()});
+    assert!(is_quick(Method::Evaluate, candidates(20)));
+    assert!(
+        !is_quick(Method::Evaluate, candidates(1000)) && !is_quick(Method::Plan, candidates(1))
+    );
+    assert!(!is_quick(Method::Evaluate, message!({"cluster": {"queues": [{"name": "q"}]}})));
 }
 
 #[test]
@@ -340,8 +347,8 @@ impl Supervisor for Rationing {
         self.patience.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err()
     }
 
-    fn reserve(&self, bytes: usize) -> bool {
-        bytes <= self.memory
+    fn reserve(&self, bytes: usize) -> Result<(), Error> {
+        if bytes <= self.memory { Ok(()) } else { Err(Error::NoMemory) }
     }
 }
 

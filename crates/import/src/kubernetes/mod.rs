@@ -39,17 +39,22 @@ impl Importer {
 
     pub fn read(&mut self, file: impl Read) -> Result<(), Error> {
         let mut is_empty = true;
-        document::read_each(file, EXPECTED, |Document { kind, items }| {
-            is_empty = false;
-            if kind.is_empty() {
-                return Err(Error::Unexpected {
-                    expected: EXPECTED,
-                    found: "no Kubernetes nodes or pods".into(),
-                });
-            }
-            items.into_iter().for_each(|item| self.add(item));
-            Ok(())
-        })?;
+        document::read_each(
+            file,
+            EXPECTED,
+            document::Origin::Cluster,
+            |Document { kind, items }| {
+                is_empty = false;
+                if kind.is_empty() {
+                    return Err(Error::Unexpected {
+                        expected: EXPECTED,
+                        found: "no Kubernetes nodes or pods".into(),
+                    });
+                }
+                items.into_iter().for_each(|item| self.add(item));
+                Ok(())
+            },
+        )?;
         if is_empty { Err(document::nothing(EXPECTED)) } else { Ok(()) }
     }
 

@@ -45,7 +45,7 @@ impl Context<'_> {
 impl Importer {
     pub fn read(&mut self, file: impl Read) -> Result<(), Error> {
         let mut is_empty = true;
-        document::read_each(file, EXPECTED, |reply| {
+        document::read_each(file, EXPECTED, document::Origin::Cluster, |reply| {
             is_empty = false;
             self.add(reply)
         })?;

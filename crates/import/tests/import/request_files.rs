@@ -109,3 +109,23 @@ fn anchors_are_followed_but_not_without_end() {
             .is_err()
     );
 }
+
+#[test]
+fn aliases_may_be_many_but_not_expand_without_bound() {
+    let read = |text: String| {
+        schedpolicy_import::read_request::<schedpolicy_api::EvaluateRequest>(text.as_bytes())
+    };
+    let replicas = "- {<<: *pod, id: b}\n".repeat(60_000);
+    assert_eq!(
+        read(format!("candidates:\n- &pod {{id: a, resources: {{cpu: 1}}}}\n{replicas}"))
+            .unwrap()
+            .candidates
+            .len(),
+        60_001
+    );
+
+    let bomb =
+        format!("cluster:\n  excluded: [&long {}{}]", "x".repeat(1 << 20), ", *long".repeat(4000));
+    let error = read(bomb).unwrap_err().to_string();
+    assert!(error.contains("limit") || error.contains("budget"), "{error}");
+}

@@ -1,11 +1,14 @@
 //! Bytes of memory, lent out and given back.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tokio::sync::Notify;
+use crate::{CallError, Caller, Shortage};
 
-use crate::{CallError, Shortage};
+/// A call must leave free this part of what it holds, and this part of what its caller holds in all.
+/// So a large call leaves room for smaller ones, and a caller for the others.
+const LEFT_FREE: usize = 16;
 
 /// An allocator keeps freed memory for a while, and a call of another shape may not be able to reuse
 /// it. So before a large lease is lent out again, its memory goes back to the system.
@@ -15,85 +18,97 @@ pub struct Trim {
     pub release: fn(),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    NotNow,
+    /// Not even on an idle server.
+    Never {
+        needed_bytes: usize,
+        allowed_bytes: usize,
+    },
+}
+
+impl From<Refusal> for CallError {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NotNow => Self::Overloaded(Shortage::Memory),
+            Refusal::Never { needed_bytes, allowed_bytes } => {
+                Self::too_much_memory(needed_bytes, allowed_bytes)
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Lent {
+    in_all: usize,
+    by_caller: HashMap<Caller, usize>,
+}
+
 pub struct Budget {
     pub bytes: usize,
-    lent: AtomicUsize,
-    returned: Notify,
+    lent: Mutex<Lent>,
     trim: Trim,
 }
 
 impl Budget {
     pub fn new(bytes: usize, trim: Trim) -> Arc<Self> {
-        Arc::new(Self { bytes, trim, lent: AtomicUsize::new(0), returned: Notify::new() })
+        Arc::new(Self { bytes, trim, lent: Mutex::default() })
     }
 
-    pub fn lent(&self) -> usize {
-        self.lent.load(Relaxed)
+    fn lent(&self) -> MutexGuard<'_, Lent> {
+        self.lent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// An empty lease, which can grow while no more than `percent` of the budget is lent in all.
-    /// The rest is thereby kept for leases with a higher ceiling.
-    pub fn lease(self: &Arc<Self>, percent: usize) -> Lease {
-        Lease {
-            budget: self.clone(),
-            ceiling: self.bytes / 100 * percent,
-            bytes: AtomicUsize::new(0),
-        }
+    pub fn lent_bytes(&self) -> usize {
+        self.lent().in_all
+    }
+
+    pub fn empty_lease(self: &Arc<Self>, caller: &Caller) -> Lease {
+        Lease { budget: self.clone(), caller: caller.clone(), bytes: 0.into() }
     }
 }
 
 pub struct Lease {
     budget: Arc<Budget>,
-    ceiling: usize,
+    caller: Caller,
     bytes: AtomicUsize,
 }
 
 impl Lease {
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)
     }
 
-    /// Fails if the lease could not grow by so much even on an idle server.
-    pub fn could_grow(&self, more: usize) -> Result<(), CallError> {
-        let (needed, limit) = (self.bytes() + more, "memory_limit");
-        if needed <= self.ceiling {
-            return Ok(());
+    pub(crate) fn could_grow(&self, more: usize) -> Result<(), Refusal> {
+        let (needed_bytes, allowed_bytes) =
+            (self.bytes() + more, self.budget.bytes / (LEFT_FREE + 2) * LEFT_FREE);
+        if needed_bytes <= allowed_bytes {
+            Ok(())
+        } else {
+            Err(Refusal::Never { needed_bytes, allowed_bytes })
         }
-        let (needed, allowed) = (needed.div_ceil(1 << 20), self.ceiling >> 20);
-        let message = format!(
-            "the call needs at least {needed} MiB, and this server can give it {allowed} MiB ({limit})"
-        );
-        Err(CallError::OverLimit { limit, message })
     }
 
-    pub fn grow(&self, more: usize) -> Result<(), CallError> {
+    /// It never waits: two calls could each hold what the other needs.
+    pub fn grow(&self, more: usize) -> Result<(), Refusal> {
         self.could_grow(more)?;
-        let within =
-            |lent: usize| Some(lent + more).filter(|&lent| more == 0 || lent <= self.ceiling);
-        self.budget
-            .lent
-            .fetch_update(Relaxed, Relaxed, within)
-            .map_err(|_| CallError::Overloaded(Shortage::Memory))?;
+        let mut lent = self.budget.lent();
+        let of_caller = lent.by_caller.get(&self.caller).unwrap_or(&0) + more;
+        if lent.in_all + more + (self.bytes() + more + of_caller) / LEFT_FREE > self.budget.bytes {
+            return Err(Refusal::NotNow);
+        }
+        lent.in_all += more;
+        lent.by_caller.extend((of_caller > 0).then(|| (self.caller.clone(), of_caller)));
         self.bytes.fetch_add(more, Relaxed);
         Ok(())
-    }
-
-    /// Waits until the memory is free.
-    pub async fn grow_when_free(&self, more: usize) -> Result<(), CallError> {
-        loop {
-            let returned = self.budget.returned.notified();
-            match self.grow(more) {
-                Err(CallError::Overloaded(_)) => returned.await,
-                outcome => return outcome,
-            }
-        }
     }
 
     /// Moves up to `bytes` into a lease of their own.
     pub fn split_off(&self, bytes: usize) -> Self {
         let bytes = bytes.min(self.bytes());
         self.bytes.fetch_sub(bytes, Relaxed);
-        Self { budget: self.budget.clone(), ceiling: self.ceiling, bytes: bytes.into() }
+        Self { budget: self.budget.clone(), caller: self.caller.clone(), bytes: bytes.into() }
     }
 }
 
@@ -102,9 +117,11 @@ impl Drop for Lease {
         if self.bytes() >= self.budget.trim.from_bytes {
             (self.budget.trim.release)();
         }
-        if self.bytes() > 0 {
-            self.budget.lent.fetch_sub(self.bytes(), Relaxed);
-            self.budget.returned.notify_waiters();
+        let mut lent = self.budget.lent();
+        lent.in_all -= self.bytes();
+        match lent.by_caller.get_mut(&self.caller) {
+            Some(held) if *held > self.bytes() => *held -= self.bytes(),
+            _ => drop(lent.by_caller.remove(&self.caller)),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use schedpolicy_api::PlanRequest;
 use schedpolicy_engine::{Engine, Limits};
@@ -15,12 +15,12 @@ use crate::simulation::{History, Outcome, Simulation, Workload};
 use crate::{files, print};
 
 #[derive(clap::Args)]
+#[command(override_usage = "schedpolicy simulate [OPTIONS] CLUSTER [CLUSTER] JOBS")]
 pub struct Simulate {
-    /// A request file with the nodes and queues. Give two to see them side by side
-    #[arg(value_name = "CLUSTER", required = true, num_args = 1..=2)]
-    clusters: Vec<PathBuf>,
-    /// The jobs, in CSV; - reads standard input
-    jobs: PathBuf,
+    /// CLUSTER is a request file with the nodes and queues; give two to see them side by side. JOBS is
+    /// a CSV file; - reads standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
     /// Tables for people, or JSON
     #[arg(long, short, env = "SCHEDPOLICY_OUTPUT", default_value = "table")]
     output: Output,
@@ -49,6 +49,9 @@ const LONGEST_ROUND: Duration = Duration::from_hours(24);
 
 impl Simulate {
     pub fn run(self) -> Result<()> {
+        let Some((jobs_file, clusters @ ([_] | [_, _]))) = self.files.split_last() else {
+            bail!("give one or two cluster files, and then the jobs");
+        };
         ensure!(
             (Duration::from_secs(1)..=LONGEST_ROUND).contains(&self.round)
                 && self.round.subsec_nanos() == 0,
@@ -65,16 +68,13 @@ impl Simulate {
                     .is_some_and(|report| report.canonicalize().is_ok_and(|report| report == input))
             })
         };
-        ensure!(
-            !self.clusters.iter().chain([&self.jobs]).any(is_input),
-            "--report would overwrite an input"
-        );
-        let (jobs, notes) = files::read(&self.jobs, |file| jobs::read(file))?;
-        notes.iter().for_each(|note| print::note(&format!("{}: {note}", files::name(&self.jobs))));
+        ensure!(!self.files.iter().any(is_input), "--report would overwrite an input");
+        let (jobs, notes) = files::read(jobs_file, |file| jobs::read(file))?;
+        notes.iter().for_each(|note| print::note(&format!("{}: {note}", files::name(jobs_file))));
 
         let mut outcomes = Vec::new();
-        for path in &self.clusters {
-            outcomes.push(self.replay(path, &jobs)?);
+        for path in clusters {
+            outcomes.push(self.replay(path, jobs_file, &jobs)?);
         }
         // Side by side, both are measured over the same time.
         let end = outcomes.iter().map(|(_, history)| history.end).max().unwrap_or_default();
@@ -84,7 +84,7 @@ impl Simulate {
             "--from is past the end of the last job, at {}",
             print::time(end)
         );
-        let outcomes: Vec<_> = (self.clusters.iter().zip(&outcomes))
+        let outcomes: Vec<_> = (clusters.iter().zip(&outcomes))
             .map(|(path, (workload, history))| {
                 Outcome::new(files::name(path), workload, history, window.clone())
             })
@@ -99,7 +99,12 @@ impl Simulate {
         }
     }
 
-    fn replay(&self, path: &Path, jobs: &[jobs::Job]) -> Result<(Workload, History)> {
+    fn replay(
+        &self,
+        path: &Path,
+        jobs_file: &Path,
+        jobs: &[jobs::Job],
+    ) -> Result<(Workload, History)> {
         let mut request: PlanRequest = files::read_request(path)?;
         request.calculator =
             self.calculator.map_or(request.calculator, |calculator| calculator as i32);
@@ -109,7 +114,7 @@ impl Simulate {
             Workload::new(request, &engine).with_context(|| files::name(path))?;
         notes.iter().for_each(|note| print::note(&format!("{}: {note}", files::name(path))));
         let workload = (workload.with_jobs(jobs))
-            .with_context(|| format!("{} on {}", files::name(&self.jobs), files::name(path)))?;
+            .with_context(|| format!("{} on {}", files::name(jobs_file), files::name(path)))?;
 
         let bar = ProgressBar::new(jobs.len() as u64)
             .with_style(ProgressStyle::with_template(

@@ -14,8 +14,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use schedpolicy_middleware::Admission;
 use tokio::net::TcpStream;
+use tracing_appender::non_blocking::ErrorCounter;
 
-use super::listener::Connections;
+use super::listener::{Closing, Connections};
 use super::tls::Tls;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -36,10 +37,16 @@ impl Admin {
         admission: Arc<Admission>,
         connections: Arc<Connections>,
         tls: Option<Arc<Tls>>,
+        lost_log_lines: ErrorCounter,
     ) -> Self {
         let budget = admission.budget_bytes();
         let is_stale = move || tls.as_ref().is_some_and(|tls| tls.stale.load(Relaxed)).into();
-        let readings: [(&str, &str, Reading); 4] = [
+        let readings: [(&str, &str, Reading); 5] = [
+            (
+                "schedpolicy_log_lines_lost",
+                "Lines dropped since the start because standard error was not read",
+                Box::new(move || lost_log_lines.dropped_lines()),
+            ),
             (
                 "schedpolicy_memory_budget_bytes",
                 "Memory that admission may lend to calls",
@@ -70,13 +77,13 @@ impl Admin {
     }
 
     /// One request for each connection, which must come within `patience`.
-    pub async fn connection(self: Arc<Self>, stream: TcpStream, patience: Duration) {
+    pub async fn serve(self: Arc<Self>, stream: TcpStream, patience: Duration) -> Option<Closing> {
         let answer = |request: http::Request<_>| {
             std::future::ready(Ok::<_, Infallible>(self.answer(request.uri().path())))
         };
         let connection = (http1::Builder::new().keep_alive(false).max_buf_size(MAX_HEAD_BYTES))
             .serve_connection(TokioIo::new(stream), hyper::service::service_fn(answer));
-        drop(tokio::time::timeout(patience, connection).await);
+        tokio::time::timeout(patience, connection).await.err().map(|_| Closing::Stalled)
     }
 
     fn answer(&self, path: &str) -> Response<String> {

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use humantime::parse_duration;
 use schedpolicy_engine::Limits;
+use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate};
 
 /// Below this the program itself leaves no room for calls.
 const LEAST_MEMORY: ByteSize = ByteSize::mib(128);
@@ -66,22 +67,22 @@ pub struct Flags {
     )]
     pub tls_client_ca: Option<PathBuf>,
 
-    /// The memory that the process may use, such as 2Gi; by default the cgroup's limit, else the machine's memory
+    /// The memory that the process may use, such as 2Gi; by default its cgroup's limit, else the machine's memory
     #[arg(long, env = "SCHEDPOLICY_MEMORY_LIMIT", value_name = "BYTES", value_parser = parse_memory, help_heading = "Server limits")]
     pub memory_limit: Option<usize>,
-    /// Calls of one class that are worked on at once; by default the cores available
+    /// The cores to share among callers; by default those available
     #[arg(long, env = "SCHEDPOLICY_CORES", value_name = "N", help_heading = "Server limits")]
     pub cores: Option<NonZeroUsize>,
-    /// How long a call may wait for a core and for memory
+    /// How long a call may wait for a core
     #[arg(long, env = "SCHEDPOLICY_ADMISSION_WAIT", value_name = "DURATION", default_value = "500ms", value_parser = parse_duration, help_heading = "Server limits")]
     pub admission_wait: Duration,
     /// The deadline of a call that sets none, or a later one
     #[arg(long, env = "SCHEDPOLICY_CALL_TIMEOUT", value_name = "DURATION", default_value = "30s", value_parser = parse_duration, help_heading = "Server limits")]
     pub call_timeout: Duration,
-    /// How long a handshake or a request may take to arrive, or an answer to be read
+    /// How long a handshake may take, and how long a request or an answer may make no progress
     #[arg(long, env = "SCHEDPOLICY_TRANSFER_TIMEOUT", value_name = "DURATION", default_value = "10s", value_parser = parse_duration, help_heading = "Server limits")]
     pub transfer_timeout: Duration,
-    /// Open connections, and at most one for each 2 MiB of memory; a new one displaces the longest idle
+    /// Open connections, and at most one for each 2 MiB of memory and what descriptors allow; a new one displaces the longest idle
     #[arg(
         long,
         env = "SCHEDPOLICY_MAX_CONNECTIONS",
@@ -119,8 +120,15 @@ impl Flags {
         let mut system = sysinfo::System::new()
             .context("cannot tell how much memory there is: set --memory-limit")?;
         system.refresh_memory();
-        Ok(system.cgroup_limits().map_or(system.total_memory(), |cgroup| cgroup.total_memory)
-            as usize)
+        let own = sysinfo::get_current_pid()?;
+        system.refresh_processes_specifics(
+            ProcessesToUpdate::Some(&[own]),
+            false,
+            ProcessRefreshKind::nothing(),
+        );
+        let cgroup =
+            system.process(own).and_then(Process::cgroup_limits).or_else(|| system.cgroup_limits());
+        Ok(cgroup.map_or(system.total_memory(), |cgroup| cgroup.total_memory) as usize)
     }
 
     pub fn cores(&self) -> usize {

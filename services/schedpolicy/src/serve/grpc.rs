@@ -7,31 +7,37 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use http::header::{ALLOW, CONTENT_TYPE};
+use http::{HeaderName, HeaderValue, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use schedpolicy_api::{FILE_DESCRIPTOR_SET, policy_service_server::SERVICE_NAME};
-use schedpolicy_engine::Method;
-use schedpolicy_middleware::{Caller, Peer, respond};
+use schedpolicy_middleware::{Caller, Peer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, interval, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
+use tonic::codec::CompressionEncoding::{Gzip, Zstd};
 use tonic::service::Routes;
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::ServiceExt;
 use tracing::debug;
 
 use super::Flags;
-use super::listener::Seat;
-use super::policy::PolicyService;
+use super::listener::{Closing, Connection};
+use super::policy::Stack;
 use super::tls::{self, Tls};
 
 const MAX_STREAMS: u32 = 100;
 /// Large frames and windows shorten a large call; a connection can make the server buffer one window.
 const WINDOW_BYTES: u32 = 1 << 20;
 const FRAME_BYTES: u32 = 256 << 10;
+const METADATA_BYTES: u32 = 16 << 10;
+/// Streams that the server may have to reset before it ends a connection (RUSTSEC-2024-0003). Callers
+/// that give up on calls under overload cause some, so it is well above h2's default.
+const MAX_ERROR_RESETS: usize = 8192;
 /// Health and reflection requests hold one name each.
 const SMALL_MESSAGE_BYTES: usize = 1024;
 const CHECK_PERIOD: Duration = Duration::from_millis(500);
@@ -40,7 +46,7 @@ const CHECK_PERIOD: Duration = Duration::from_millis(500);
 const LINGER: Duration = Duration::from_secs(1);
 
 pub struct Server {
-    policy: PolicyService,
+    policy: Stack,
     /// Health and reflection, which no limit on `PolicyService` touches.
     others: Routes,
     tls: Option<Arc<Tls>>,
@@ -63,7 +69,7 @@ pub async fn set_health(health: &HealthReporter, serving: bool) {
 impl Server {
     pub async fn new(
         flags: &Flags,
-        policy: PolicyService,
+        policy: Stack,
         tls: Option<Arc<Tls>>,
         stopping: CancellationToken,
     ) -> Result<(Arc<Self>, HealthReporter)> {
@@ -73,12 +79,20 @@ impl Server {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+                .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
         };
-        let others = Routes::new(health.max_decoding_message_size(SMALL_MESSAGE_BYTES))
-            .add_service(reflection().build_v1()?.max_decoding_message_size(SMALL_MESSAGE_BYTES))
-            .add_service(
-                reflection().build_v1alpha()?.max_decoding_message_size(SMALL_MESSAGE_BYTES),
-            )
+        // The generated servers have these methods, but no trait for them.
+        macro_rules! small {
+            ($server:expr) => {
+                $server
+                    .max_decoding_message_size(SMALL_MESSAGE_BYTES)
+                    .accept_compressed(Gzip)
+                    .accept_compressed(Zstd)
+            };
+        }
+        let others = Routes::new(small!(health))
+            .add_service(small!(reflection().build_v1()?))
+            .add_service(small!(reflection().build_v1alpha()?))
             .prepare();
         let server = Self {
             policy,
@@ -91,18 +105,26 @@ impl Server {
         Ok((Arc::new(server), reporter))
     }
 
-    pub async fn connection(self: Arc<Self>, stream: TcpStream, seat: Arc<Seat>) {
-        let address = Caller::Address(seat.address.ip().to_canonical());
-        let peer = |caller| seat.peer.get_or_init(|| Peer::new(caller)).clone();
+    /// Returns why the server has cut the connection off, if it has.
+    pub async fn serve(
+        self: Arc<Self>,
+        stream: TcpStream,
+        connection: Arc<Connection>,
+    ) -> Option<Closing> {
+        let address = Caller::Address(connection.address.ip().to_canonical());
+        let peer = |caller| connection.peer.get_or_init(|| Peer::new(caller)).clone();
         let Some(tls) = &self.tls else { return self.speak_http2(stream, peer(address)).await };
         let handshake = timeout(self.transfer_timeout, tls.acceptor().accept(stream));
-        match self.stopping.run_until_cancelled(handshake).await {
-            Some(Ok(Ok(stream))) => {
+        match self.stopping.run_until_cancelled(handshake).await? {
+            Ok(Ok(stream)) => {
                 let caller = tls::identity(stream.get_ref().1).map_or(address, Caller::Identity);
-                self.speak_http2(stream, peer(caller)).await;
+                self.speak_http2(stream, peer(caller)).await
             }
-            Some(Ok(Err(error))) => debug!(peer = %seat.address, %error, "TLS handshake failed"),
-            _ => debug!(peer = %seat.address, "TLS handshake abandoned"),
+            Ok(Err(error)) => {
+                debug!(peer = %connection.address, %error, "TLS handshake failed");
+                None
+            }
+            Err(_) => Some(Closing::Stalled),
         }
     }
 
@@ -110,7 +132,7 @@ impl Server {
         self: &Arc<Self>,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: Arc<Peer>,
-    ) {
+    ) -> Option<Closing> {
         let route = hyper::service::service_fn(|request| self.clone().route(request, peer.clone()));
         let mut connection = pin!(
             http2::Builder::new(TokioExecutor::new())
@@ -119,9 +141,9 @@ impl Server {
                 .initial_connection_window_size(WINDOW_BYTES)
                 .max_frame_size(FRAME_BYTES)
                 .auto_date_header(false)
-                // Refusals reset streams, and callers whose deadlines pass reset theirs. With
-                // h2's own limits on that, overload would end whole connections.
-                .max_local_error_reset_streams(None)
+                .max_header_list_size(METADATA_BYTES)
+                .max_local_error_reset_streams(MAX_ERROR_RESETS)
+                // Callers whose deadlines pass reset their streams, which must not end the connection.
                 .max_pending_accept_reset_streams(4 * MAX_STREAMS as usize)
                 .serve_connection(TokioIo::new(stream), route)
         );
@@ -130,15 +152,16 @@ impl Server {
         loop {
             tokio::select! {
                 biased;
-                _ = &mut connection => return,
+                _ = &mut connection => return None,
                 _ = &mut retire, if retired_at.is_none() => {
                     connection.as_mut().graceful_shutdown();
                     retired_at = Some(Instant::now());
                 }
                 _ = checks.tick() => {
-                    let has_lingered = retired_at.is_some_and(|at| at.elapsed() >= LINGER) && peer.is_idle_for(LINGER);
-                    if has_lingered || peer.leaves_an_answer_unread_for(self.transfer_timeout) {
-                        return;
+                    if peer.check_for_stall(self.transfer_timeout) {
+                        return Some(Closing::Stalled);
+                    } else if retired_at.is_some_and(|at| at.elapsed() >= LINGER) && peer.is_idle_for(LINGER) {
+                        return None;
                     }
                 }
             }
@@ -150,14 +173,36 @@ impl Server {
         mut request: http::Request<Incoming>,
         peer: Arc<Peer>,
     ) -> Result<http::Response<Body>, Infallible> {
-        let Some(method) =
-            Method::ALL.into_iter().find(|method| method.path() == request.uri().path())
-        else {
+        if let Some(refusal) = refuse_unless_grpc(&request) {
+            return Ok(refusal);
+        }
+        let service = request.uri().path().split('/').nth(1);
+        if service != Some(SERVICE_NAME) {
             return self.others.clone().oneshot(request.map(Body::new)).await;
-        };
-        let call = peer.open_call();
-        request.extensions_mut().insert(method);
+        }
         request.extensions_mut().insert(peer);
-        Ok(respond(self.policy.clone().oneshot(request).await, call))
+        let mut response = self.policy.clone().oneshot(request.map(Body::new)).await?;
+        let accepted = const { HeaderName::from_static("grpc-accept-encoding") };
+        response.headers_mut().insert(accepted, const { HeaderValue::from_static("gzip,zstd") });
+        Ok(response)
     }
+}
+
+/// gRPC puts its errors under HTTP 200, which other clients would take for success.
+fn refuse_unless_grpc(request: &http::Request<Incoming>) -> Option<http::Response<Body>> {
+    let content_type = request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let media_type = content_type.and_then(|all| all.split(';').next()).unwrap_or_default().trim();
+    let is_grpc = ["application/grpc", "application/grpc+proto"]
+        .iter()
+        .any(|ours| media_type.eq_ignore_ascii_case(ours));
+    let status = match is_grpc {
+        false => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+        true if request.method() != http::Method::POST => StatusCode::METHOD_NOT_ALLOWED,
+        true => return None,
+    };
+    let text = "this port speaks only gRPC; probes and metrics are on the admin port\n";
+    let mut response = http::Response::new(Body::new(text.to_owned()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
+    Some(response)
 }

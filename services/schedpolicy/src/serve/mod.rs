@@ -4,9 +4,10 @@ mod admin;
 mod flags;
 mod grpc;
 mod listener;
+mod logs;
 mod policy;
-mod telemetry;
 mod tls;
+mod traces;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use prometheus_client::registry::Registry;
-use schedpolicy_middleware::{Admission, AdmissionSettings, RateLimitLayer};
+use schedpolicy_middleware::{Admission, AdmissionSettings, RateLimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -23,11 +24,14 @@ use tracing::{info, warn};
 pub use flags::Flags;
 
 use admin::Admin;
-use listener::Listener;
+use listener::{Closings, Listener};
+use logs::Logs;
 
 /// Covers a connection's flow-control window, its buffers and its streams.
 const MEMORY_PER_CONNECTION: usize = 2 << 20;
 const ADMIN_CONNECTIONS: usize = 128;
+/// For the standard streams, the runtime, the listeners, TLS files and the trace exporter.
+const OTHER_DESCRIPTORS: usize = 24;
 const HOUSEKEEPING_PERIOD: Duration = Duration::from_secs(1);
 /// For calls in flight, and again for traces, after Ctrl-C.
 const INTERRUPTED_PATIENCE: Duration = Duration::from_millis(500);
@@ -38,18 +42,20 @@ pub fn run(flags: Flags) -> Result<()> {
         .worker_threads(flags.cores())
         .enable_all()
         .build()?;
+    let logs = Logs::new(&flags.log)?;
     let traces = {
         let _exporter_needs_a_runtime = runtime.enter();
-        telemetry::install(&flags.log)?
+        logs.during_setup(traces::Traces::from_environment)
     };
-    let flush_patience = runtime.block_on(serve(&flags, traces.propagate))?;
+    logs.install(&traces)?;
+    let flush_patience = runtime.block_on(serve(&flags, &logs, traces.propagate))?;
     traces.flush(flush_patience);
     runtime.shutdown_background();
     Ok(())
 }
 
 /// Returns how long traces may take to flush.
-async fn serve(flags: &Flags, propagate: bool) -> Result<Duration> {
+async fn serve(flags: &Flags, logs: &Logs, propagate: bool) -> Result<Duration> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (memory_limit, cores) = (flags.memory_limit()?, flags.cores());
@@ -58,36 +64,48 @@ async fn serve(flags: &Flags, propagate: bool) -> Result<Duration> {
         memory_limit,
         cores,
         wait: flags.admission_wait,
-        transfer_timeout: flags.transfer_timeout,
         max_request_bytes: flags.limits.max_request_bytes,
         release_memory: || mimalloc::collect(true),
     })?;
-    let rate_limit = RateLimitLayer::new(flags.rate_limit);
+    let rate_limit = Arc::new(RateLimit::new(flags.rate_limit));
     let mut registry = Registry::default();
     let policy =
         policy::stack(flags, &mut registry, admission.clone(), rate_limit.clone(), propagate);
 
-    let max_connections = flags.max_connections.get().min(memory_limit / MEMORY_PER_CONNECTION);
-    let grpc_listener = Listener::bind("--listen", flags.listen, max_connections).await?;
-    let admin_listener =
-        Listener::bind("--admin-listen", flags.admin_listen, ADMIN_CONNECTIONS).await?;
+    // The gRPC port can never use up the descriptors that probes need.
+    let descriptors =
+        (rlimit::increase_nofile_limit(u64::MAX)? as usize).saturating_sub(OTHER_DESCRIPTORS);
+    let admin_connections = (descriptors / 8).clamp(1, ADMIN_CONNECTIONS);
+    let max_connections = (flags.max_connections.get().min(memory_limit / MEMORY_PER_CONNECTION))
+        .min(descriptors.saturating_sub(admin_connections).max(1));
+    let closings = Closings::new(&mut registry);
+    let grpc_listener =
+        Listener::bind("--listen", flags.listen, max_connections, closings.clone()).await?;
+    let mut admin_listener =
+        Listener::bind("--admin-listen", flags.admin_listen, admin_connections, closings.clone())
+            .await?;
+    let connections = grpc_listener.connections.clone();
+    admin_listener.expendable = connections.clone();
     let (grpc_address, admin_address) = (grpc_listener.address()?, admin_listener.address()?);
-    let admin = Arc::new(Admin::new(registry, admission, grpc_listener.connections(), tls.clone()));
+    let admin =
+        Arc::new(Admin::new(registry, admission, connections, tls.clone(), logs.lost_lines()));
     let stopping = CancellationToken::new();
     let (server, health) = grpc::Server::new(flags, policy, tls.clone(), stopping.clone()).await?;
 
     let serving = grpc_listener
-        .run(stopping.clone(), move |stream, seat| server.clone().connection(stream, seat));
+        .run(stopping.clone(), move |stream, connection| server.clone().serve(stream, connection));
     let serving = tokio::spawn(serving);
     let (probes, patience) = (admin.clone(), flags.transfer_timeout);
-    tokio::spawn(admin_listener.run(CancellationToken::new(), move |stream, _seat| {
-        probes.clone().connection(stream, patience)
-    }));
-    info!(grpc = %grpc_address, admin = %admin_address, tls = tls.is_some(), memory_limit, cores, "serving");
+    tokio::spawn(
+        admin_listener
+            .run(CancellationToken::new(), move |stream, _| probes.clone().serve(stream, patience)),
+    );
+    info!(grpc = %grpc_address, admin = %admin_address, tls = tls.is_some(), memory_limit, cores, max_connections, "serving");
     tokio::spawn(async move {
         loop {
             sleep(HOUSEKEEPING_PERIOD).await;
             rate_limit.sweep();
+            closings.log();
             if let Some(tls) = tls.clone() {
                 drop(tokio::task::spawn_blocking(move || tls.reload()).await);
             }

@@ -1,140 +1,164 @@
 //! `PolicyService`: its middleware, and the hand-over to the engine.
 
-use std::sync::{Arc, OnceLock};
+use std::convert::Infallible;
+use std::sync::Arc;
 
-use hyper::body::Incoming;
+use bytes::Bytes;
 use prometheus_client::registry::Registry;
-use schedpolicy_engine::{Engine, Error, Garbage, Method, Supervisor};
-use schedpolicy_middleware::{
-    Admission, Answer, CallError, Class, DeadlineLayer, FRAME_HEADER_BYTES, Metrics,
-    RateLimitLayer, TelemetryLayer, Ticket, Upload, UploadLayer,
+use schedpolicy_api::encoded::policy_service_server::{PolicyService, PolicyServiceServer};
+use schedpolicy_engine::{
+    Engine, Error, Garbage, LARGEST_QUICK_REQUEST, Method, Screened, Supervisor,
 };
+use schedpolicy_middleware::{
+    self as middleware, Admission, CallError, Deadline, Download, Lease, Metrics, Peer, RateLimit,
+    Received, Refusal, Telemetry, Ticket, Upload, layer,
+};
+use tonic::{Request, Response, Status};
 use tower::ServiceBuilder;
 use tower::util::BoxCloneSyncService;
 use tracing::info_span;
 
 use super::Flags;
 
-/// A `Plan` for more is a huge call, however few bytes it takes to ask.
-const MOST_ORDINARY_CONTAINERS: usize = 50_000;
-
-/// Its requests carry their [`Method`] and their `Arc<Peer>` as extensions.
-pub type PolicyService = BoxCloneSyncService<http::Request<Incoming>, Answer, CallError>;
+pub type Stack = BoxCloneSyncService<middleware::Request, middleware::Response, Infallible>;
 
 pub fn stack(
     flags: &Flags,
     registry: &mut Registry,
     admission: Arc<Admission>,
-    rate_limit: RateLimitLayer,
+    rate_limit: Arc<RateLimit>,
     propagate: bool,
-) -> PolicyService {
+) -> Stack {
     let metrics = Arc::new(Metrics::new(registry, &Method::ALL.map(Method::path)));
-    let handler = Arc::new(Handler {
-        engine: Engine { limits: flags.limits.clone() },
+    let handler = Handler {
+        engine: Arc::new(Engine { limits: flags.limits.clone() }),
         admission: admission.clone(),
-        metrics: metrics.clone(),
-    });
+    };
     BoxCloneSyncService::new(
         ServiceBuilder::new()
             // Outermost, so that every refusal is counted.
-            .layer(TelemetryLayer { metrics, propagate })
+            .layer(layer(Telemetry { metrics: metrics.clone(), propagate }))
+            // Keeps an answer on the books until it has been read.
+            .layer(layer(Download))
             // Before a byte of the body is read.
-            .layer(rate_limit)
+            .layer(layer::<RateLimit, _>(rate_limit))
             // Covers the upload and the wait, as well as the work.
-            .layer(DeadlineLayer { longest: flags.call_timeout })
-            // Bounds the request's size, and the memory and time that it takes to arrive.
-            .layer(UploadLayer(admission))
-            .service_fn(move |request| handler.clone().handle(request)),
+            .layer(layer(Deadline { longest: flags.call_timeout }))
+            // Bounds the request's size and memory, so tonic's own limit is not needed.
+            .layer(layer(Upload { admission, metrics, patience: flags.transfer_timeout }))
+            .service(PolicyServiceServer::new(handler).max_decoding_message_size(usize::MAX)),
     )
 }
 
 struct Handler {
-    engine: Engine,
+    engine: Arc<Engine>,
     admission: Arc<Admission>,
-    metrics: Arc<Metrics>,
+}
+
+#[tonic::async_trait]
+impl PolicyService for Handler {
+    async fn evaluate(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Status> {
+        Ok(self.handle(Method::Evaluate, request).await?)
+    }
+
+    async fn rank(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Status> {
+        Ok(self.handle(Method::Rank, request).await?)
+    }
+
+    async fn plan(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Status> {
+        Ok(self.handle(Method::Plan, request).await?)
+    }
 }
 
 impl Handler {
-    async fn handle(self: Arc<Self>, request: http::Request<Upload>) -> Result<Answer, CallError> {
-        let method: Method = *request.extensions().get().ok_or(CallError::Internal)?;
-        let upload = Arc::new(request.into_body());
-        self.metrics.observe_request(method.path(), upload.wire_bytes());
-        // A plan's search is not bounded by its size, so it never runs on the runtime's threads.
-        let may_do = |class: &Class| {
-            upload.wire_bytes() <= class.max_bytes()
-                && (method, *class) != (Method::Plan, Class::Tiny)
-        };
-        // What a call really needs shows only once it is decompressed and counted.
-        for class in Class::ALL.into_iter().filter(may_do) {
-            let (handler, upload) = (self.clone(), upload.clone());
-            if let Some(answer) = self
-                .admission
-                .run(class, move |ticket| handler.work(method, &upload, ticket))
-                .await?
-            {
-                return Ok(answer);
-            }
-        }
-        Err(CallError::Internal)
-    }
-
-    /// The answer, unless the call belongs in a larger class; and what is left to free.
-    fn work(
+    async fn handle(
         &self,
         method: Method,
-        upload: &Upload,
-        ticket: &Ticket,
-    ) -> Result<(Option<Answer>, Option<Garbage>), CallError> {
-        let supervision = Supervision { ticket, refusal: OnceLock::new() };
-        let screening = info_span!("screen").entered();
-        let Some(message) = upload.message(ticket)? else { return Ok((None, None)) };
-        let request =
-            self.engine.screen(method, message).map_err(|error| supervision.translate(error))?;
-        if method == Method::Plan
-            && ticket.class < Class::Huge
-            && request.containers() > MOST_ORDINARY_CONTAINERS
-        {
-            return Ok((None, None));
+        request: Request<Bytes>,
+    ) -> Result<Response<Bytes>, CallError> {
+        let (_, mut extensions, message) = request.into_parts();
+        let received: Received = extensions.remove().ok_or(CallError::Internal)?;
+        let peer = Peer::of(&extensions)?;
+        if message.len() <= LARGEST_QUICK_REQUEST && !received.is_compressed() {
+            let request = info_span!("screen")
+                .in_scope(|| self.engine.screen(method, &message))
+                .map_err(translate)?;
+            if request.is_quick() {
+                return self
+                    .admission
+                    .run_here(&peer.caller, |ticket| Ok(answer(&self.engine, request, ticket)?.0));
+            }
         }
-        drop(screening);
-        ticket.reserve_waiting(request.memory_bytes())?;
-        let mut frame = vec![0; FRAME_HEADER_BYTES];
-        let garbage = request
-            .answer(&self.engine.limits, &supervision, &mut frame)
-            .map_err(|error| supervision.translate(error))?;
-        Ok((Some(ticket.answer(frame)?), Some(garbage)))
+        let engine = self.engine.clone();
+        let work = move |ticket: &Ticket| {
+            let screen =
+                || engine.screen(method, received.decompress(message, ticket)?).map_err(translate);
+            answer(&engine, info_span!("screen").in_scope(screen)?, ticket)
+        };
+        self.admission.run(peer, work).await
     }
 }
 
-struct Supervision<'a> {
-    ticket: &'a Ticket,
-    /// Whether the memory that was refused could ever be had.
-    refusal: OnceLock<CallError>,
+/// Also returns what is left to free.
+fn answer(
+    engine: &Engine,
+    request: Screened<impl AsRef<[u8]>>,
+    ticket: &Ticket,
+) -> Result<(Response<Bytes>, Garbage), CallError> {
+    ticket.memory.grow(request.memory_bytes())?;
+    let mut bytes = Vec::new();
+    let garbage =
+        request.answer(&engine.limits, &Supervision(ticket), &mut bytes).map_err(translate)?;
+    // One lease is for these bytes, and one for the copy that tonic makes of them.
+    let [copied, _memory] = [(); 2].map(|()| ticket.memory.split_off(bytes.len()));
+    let mut response = Response::new(Bytes::from_owner(Encoded { bytes, _memory }));
+    response.extensions_mut().insert(Arc::new(copied));
+    Ok((response, garbage))
 }
+
+struct Encoded {
+    bytes: Vec<u8>,
+    _memory: Lease,
+}
+
+impl AsRef<[u8]> for Encoded {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+struct Supervision<'a>(&'a Ticket);
 
 impl Supervisor for Supervision<'_> {
     fn is_cancelled(&self) -> bool {
-        self.ticket.is_cancelled()
+        self.0.is_cancelled()
     }
 
     fn run_both(&self, here: &mut dyn FnMut(), anywhere: &mut (dyn FnMut() + Send)) {
-        self.ticket.run_both(here, anywhere);
+        self.0.run_both(here, anywhere);
     }
 
-    fn reserve(&self, bytes: usize) -> bool {
-        self.ticket.reserve(bytes).map_err(|refusal| self.refusal.set(refusal)).is_ok()
+    fn reserve(&self, bytes: usize) -> Result<(), Error> {
+        self.0.memory.grow(bytes).map_err(|refusal| match refusal {
+            Refusal::NotNow => Error::NoMemory,
+            Refusal::Never { needed_bytes, allowed_bytes } => {
+                Error::TooLarge { needed_bytes, allowed_bytes }
+            }
+        })
     }
 }
 
-impl Supervision<'_> {
-    fn translate(&self, error: Error) -> CallError {
-        match error {
-            Error::Invalid { field, problem } => CallError::Invalid { field, problem },
-            Error::OverLimit { limit, .. } => {
-                CallError::OverLimit { limit: limit.name(), message: error.to_string() }
-            }
-            Error::Cancelled => CallError::Cancelled,
-            _ => self.refusal.get().cloned().unwrap_or(CallError::Internal),
+fn translate(error: Error) -> CallError {
+    match error {
+        Error::Invalid { field, problem } => CallError::Invalid { field, problem },
+        Error::OverLimit { limit, .. } => {
+            CallError::OverLimit { limit: limit.name(), message: error.to_string() }
         }
+        Error::Cancelled => CallError::Cancelled,
+        Error::NoMemory => Refusal::NotNow.into(),
+        Error::TooLarge { needed_bytes, allowed_bytes } => {
+            CallError::too_much_memory(needed_bytes, allowed_bytes)
+        }
+        _ => CallError::Internal,
     }
 }

@@ -2,8 +2,7 @@
 
 use std::io::Read;
 
-use super::Ticket;
-use crate::CallError;
+use crate::{CallError, Ticket};
 
 /// 8 MiB, the window that RFC 8878 asks every decoder to support.
 const ZSTD_WINDOW_LOG: u32 = 23;
@@ -25,15 +24,14 @@ impl Encoding {
         }
     }
 
-    /// `None` if there is more than `limit`.
     pub fn decompress(
         self,
         compressed: &[u8],
         limit: usize,
         ticket: &Ticket,
-    ) -> Result<Option<Vec<u8>>, CallError> {
+    ) -> Result<Vec<u8>, CallError> {
         let corrupt = |error| {
-            CallError::malformed(format_args!("the request cannot be decompressed: {error}"))
+            CallError::protocol(format_args!("the request cannot be decompressed: {error}"))
         };
         let mut decoder: Box<dyn Read> = match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(compressed)),
@@ -50,14 +48,15 @@ impl Encoding {
             }
             let step = output.len().max(FIRST_STEP_BYTES).min(limit - output.len()).max(1);
             // Twice, for the copy when the buffer grows and for the decoder's window.
-            ticket.reserve_waiting(2 * step)?;
+            ticket.memory.grow(2 * step)?;
             if output.len() == limit {
-                return Ok((decoder.read(&mut [0]).map_err(corrupt)? == 0).then_some(output));
+                let has_ended = decoder.read(&mut [0]).map_err(corrupt)? == 0;
+                return if has_ended { Ok(output) } else { Err(CallError::too_many_bytes(limit)) };
             }
             output.reserve_exact(step);
             if decoder.by_ref().take(step as u64).read_to_end(&mut output).map_err(corrupt)? < step
             {
-                return Ok(Some(output));
+                return Ok(output);
             }
         }
     }
