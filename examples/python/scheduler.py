@@ -1,7 +1,7 @@
 """A scheduler's loop over a simulated cluster, in which one node fails every task.
 
-The service remembers nothing, so the loop carries blacklists, missed offers and reservations between
-rounds. When an urgent job arrives, it stops the containers that the service evicts for it.
+The service remembers nothing, so the loop carries blacklists, missed offers and reservations
+between rounds. When an urgent job arrives, it stops the containers that are evicted for it.
 
     pip install -r examples/python/requirements.txt
     examples/python/generate
@@ -67,7 +67,12 @@ def urgent_job() -> api.Candidate:
     whole_node = api.Resources(memory_bytes=GIB, cpu_millis=2000)
     healthy = api.Locality(nodes=["node-2", "node-3"], strict=True, missed_offers=3)
     return api.Candidate(
-        id="urgent", application="serve", resources=whole_node, count=1, priority=9, locality=healthy
+        id="urgent",
+        application="serve",
+        resources=whole_node,
+        count=1,
+        priority=9,
+        locality=healthy,
     )
 
 

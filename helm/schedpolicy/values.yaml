@@ -16,7 +16,7 @@ resources:
     memory: 3Gi
   limits:
     memory: 3Gi
-# Calls of one class that a replica works on at once.
+# The cores that a replica shares among its callers.
 cores: 2
 
 # Calls per second for each caller and replica; 0 is no limit.

@@ -1,4 +1,4 @@
-"""Starts a server in a memory cgroup below this process's own, and checks the limit that it finds."""
+"""Starts a server in a memory cgroup below this one's, and checks the limit that it finds."""
 
 import json
 import os

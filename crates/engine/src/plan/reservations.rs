@@ -251,7 +251,7 @@ impl NodeChooser<'_, '_> {
                 || rules.check_constraints(Skip::Nothing, id, node).is_ok())
     }
 
-    /// The part of each resource asked for that the node lacks, added up.
+    /// The largest part that the node lacks of any resource asked for.
     #[inline]
     fn missing(&self, id: CandidateId, node: NodeId) -> u64 {
         let Placer { rules, ref ledger, .. } = *self.cluster;
@@ -261,7 +261,7 @@ impl NodeChooser<'_, '_> {
             room if room >= asked => 0,
             room => fraction(asked - room, asked),
         };
-        checked.map(part).sum()
+        checked.map(part).max().unwrap_or(0)
     }
 
     fn reserve(&mut self, candidate: CandidateId, node: NodeId) -> Result<()> {

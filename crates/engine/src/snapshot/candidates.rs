@@ -113,7 +113,7 @@ impl<'a> Candidate<'a> {
 
     #[inline]
     pub fn gang(&self) -> Option<(ApplicationId, &'a str)> {
-        self.in_gang.then(|| (self.application, self.message.gang.as_str()))
+        if self.in_gang { Some((self.application, &self.message.gang)) } else { None }
     }
 
     pub fn is_in_gang_with(&self, other: &Self) -> bool {

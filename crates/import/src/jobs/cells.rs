@@ -15,10 +15,9 @@ impl Cell<'_> {
         let is_like_thousands = rest.chars().take_while(char::is_ascii_digit).count() == 3
             && (1..=3).contains(&whole.len())
             && !whole.starts_with('0');
-        let has_comma = text.contains(',');
-        if (is_like_thousands && (has_comma || self.may_have_decimal_comma))
-            || (has_comma && !self.may_have_decimal_comma)
-        {
+        let is_ambiguous =
+            if self.may_have_decimal_comma { is_like_thousands } else { text.contains(',') };
+        if is_ambiguous {
             return Err("could have a decimal mark or a thousands separator: write it without \
                         separators, and with a point and other than three digits for decimals"
                 .into());

@@ -20,7 +20,7 @@ pub struct Grounds<'a> {
 
 impl Grounds<'_> {
     /// The first that applies of GUARANTEE, PRIORITY and SHARE.
-    pub fn to_evict(&self, ledger: &Ledger, victim: &Holder) -> Option<Ground> {
+    pub fn for_evicting(&self, ledger: &Ledger, victim: &Holder) -> Option<Ground> {
         let Self { rules, settings, taker } = *self;
         if victim.leaf == taker.leaf {
             let is_outranked = taker.priority > victim.loss.priority;
@@ -49,7 +49,7 @@ impl Grounds<'_> {
         all.into_iter().filter(|&ground| settings.allows(ground)).find(applies)
     }
 
-    pub fn to_move(&self, ledger: &Ledger, victim: &Holder) -> bool {
+    pub fn for_moving(&self, ledger: &Ledger, victim: &Holder) -> bool {
         self.is_within(ledger, self.where_they_part(victim).0) && victim.can_move()
     }
 

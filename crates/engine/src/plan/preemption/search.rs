@@ -119,8 +119,9 @@ impl<'a> Search<'a, '_> {
     }
 
     pub fn all_have_grounds(&mut self, most: usize) -> bool {
-        let ground =
-            |ledger: &Ledger, id: HolderId| self.grounds.to_evict(ledger, &self.holders.all[id]);
+        let ground = |ledger: &Ledger, id: HolderId| {
+            self.grounds.for_evicting(ledger, &self.holders.all[id])
+        };
         self.statement.judge_again(self.start, most, ground) || self.refuse(Obstacle::NoGround)
     }
 
@@ -152,10 +153,10 @@ impl<'a> Search<'a, '_> {
         let (ledger, requests) =
             (&mut self.statement.ledger, holder.members().map(|member| member.allocation.request));
         let ground = if by_moving {
-            self.grounds.to_move(ledger, holder).then_some(Ground::Move)
+            self.grounds.for_moving(ledger, holder).then_some(Ground::Move)
         } else {
             requests.clone().for_each(|request| ledger.undo_in_limits(request));
-            let ground = self.grounds.to_evict(ledger, holder);
+            let ground = self.grounds.for_evicting(ledger, holder);
             requests.for_each(|request| ledger.apply_to_limits(request));
             ground
         };

@@ -327,8 +327,9 @@ impl<'a> Audit<'a> {
                 victim.has_master()
                     && victim.requests()[0].application == spared.requests()[0].application
             };
-            let could_stay = !others.iter().any(has_master)
-                && !(has_withdrawn && spared.members.len() > spared.containers().count());
+            let is_part_withdrawn =
+                has_withdrawn && spared.members.len() > spared.containers().count();
+            let could_stay = !is_part_withdrawn && !others.iter().any(has_master);
             assert!(
                 !(could_stay && self.fits_without(&others, answer, true)),
                 "{spared:?} could be spared: {about}"

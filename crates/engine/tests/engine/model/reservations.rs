@@ -177,7 +177,8 @@ impl<'a> Round<'a> {
             .into_iter()
             .filter(|((_, name), _)| world.dominant || name != "cpu")
             .map(part)
-            .sum()
+            .max()
+            .unwrap_or(0)
     }
 
     /// Of the devices that are not reserved full: the fullest that has room now, or else the emptiest.
