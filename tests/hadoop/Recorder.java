@@ -46,7 +46,8 @@ final class Recorder {
       StringBuilder signs = new StringBuilder();
       for (int i = 0; i < ROWS; i++) {
         for (int j = i + 1; j < ROWS; j++) {
-          int order = calculator.compare(cluster, Hadoop.resource(rows[i]), Hadoop.resource(rows[j]));
+          int order =
+              calculator.compare(cluster, Hadoop.resource(rows[i]), Hadoop.resource(rows[j]));
           signs.append("<=>".charAt(Integer.signum(order) + 1));
         }
       }
@@ -87,7 +88,9 @@ final class Recorder {
   }
 
   private static String json(Collection<String> strings) {
-    return strings.stream().map(text -> '"' + text + '"').collect(Collectors.joining(",", "[", "]"));
+    return strings.stream()
+        .map(text -> '"' + text + '"')
+        .collect(Collectors.joining(",", "[", "]"));
   }
 
   private static void print(String format, Object... parts) {
