@@ -35,6 +35,30 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
+controller:
+  # Queues, gangs and preemption for this cluster's own pods. It needs Kubernetes 1.30 or later.
+  enabled: false
+  # One leads, and the others wait to take over.
+  replicaCount: 2
+  # 1Gi is enough for 5,000 nodes and 150,000 pods.
+  resources:
+    requests:
+      cpu: 100m
+      memory: 256Mi
+    limits:
+      memory: 2Gi
+  # Tie each released pod to the node that Plan chose.
+  pin: true
+  preemption:
+    enabled: false
+    # Of guarantee, priority, share and move.
+    grounds: [guarantee, priority]
+    minRuntimeSeconds: 0
+  # More flags of schedpolicy-controller, such as --spread.
+  extraArgs: []
+  # With tls.mutual, the certificate that it presents. Empty: the server's own.
+  clientSecretName: ""
+
 service:
   port: 50051
 

@@ -14,3 +14,4 @@ extraVolumes: [{name: scratch, emptyDir: {}}]
 extraVolumeMounts: [{name: scratch, mountPath: /scratch}]
 podLabels: {team: platform}
 nodeSelector: {kubernetes.io/os: linux}
+controller: {enabled: true, preemption: {enabled: true}, extraArgs: [--spread], clientSecretName: controller}

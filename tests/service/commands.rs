@@ -10,8 +10,18 @@ use crate::support::{Server, schedpolicy};
 
 /// Standard output, or else standard error.
 pub fn run(arguments: &str, input: impl AsRef<[u8]>) -> Result<String, String> {
+    run_at_width(arguments, input, None)
+}
+
+pub fn run_at_width(
+    arguments: &str,
+    input: impl AsRef<[u8]>,
+    width: Option<usize>,
+) -> Result<String, String> {
     let mut command = schedpolicy();
     let mut process = command
+        .env_remove("COLUMNS")
+        .envs(width.map(|width| ("COLUMNS", width.to_string())))
         .args(arguments.split(' '))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -31,13 +41,16 @@ pub fn json_of(arguments: &str, input: impl AsRef<[u8]>) -> Value {
 
 #[test]
 fn the_readme_shows_what_eval_prints() {
-    assert!(read("README.md").contains(&run("eval examples/cluster.yaml", "").unwrap()));
+    assert!(
+        read("README.md")
+            .contains(&run_at_width("eval examples/cluster.yaml", "", Some(100)).unwrap())
+    );
 }
 
 #[test]
 fn a_server_gives_what_the_process_gives() {
     let server = Server::start(&[]);
-    for command in ["eval", "plan", "compare", "eval --output json"] {
+    for command in ["eval", "plan", "compare", "shares", "eval --output json"] {
         for file in ["examples/cluster.yaml", "examples/queues.yaml", "examples/request.json"] {
             let local = run(&format!("{command} {file}"), "").unwrap();
             assert_eq!(
@@ -90,7 +103,7 @@ fn a_users_strings_cannot_steer_the_terminal() {
         "cluster": {"nodes": [{"name": name}], "queues": [{"name": name}], "applications": [{"id": name, "queue": name, "blacklist": {"current": [name]}}]},
         "candidates": [{"id": name, "application": name}, {"id": "b", "application": name, "unmodelledConstraint": name}],
     });
-    let outputs = ["eval -", "plan -", "compare -", "eval - -o json"]
+    let outputs = ["eval -", "plan -", "compare -", "why - b", "shares -", "eval - -o json"]
         .map(|command| run(command, request.to_string()).unwrap());
     let error = run("eval -", json!({name: 1}).to_string()).unwrap_err();
     for text in outputs.into_iter().chain([error]) {
@@ -153,10 +166,9 @@ fn compare_takes_two_requests() {
 
 #[test]
 fn an_import_pipes_into_a_comparison_as_json_and_as_yaml() {
-    for import in [
-        "import kubernetes examples/kubernetes.yaml",
-        "import yarn examples/yarn/apps.json examples/yarn/nodes.json examples/yarn/scheduler.json",
-    ] {
+    for import in
+        ["import kubernetes examples/kubernetes.yaml", "import yarn examples/yarn --cores train=4"]
+    {
         let [json, yaml] =
             ["json", "yaml"].map(|format| run(&format!("{import} --output {format}"), "").unwrap());
         let comparison = json_of("compare - -o json", &json);

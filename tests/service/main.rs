@@ -9,6 +9,7 @@ mod connections;
 mod docs;
 mod hadoop;
 mod lifecycle;
+mod questions;
 mod simulate;
 #[allow(dead_code, reason = "the benchmark uses the rest")]
 #[path = "../support/mod.rs"]

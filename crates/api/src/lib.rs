@@ -3,6 +3,7 @@
 //! Every message reads and writes proto3 JSON through serde. The `grpc` feature adds the tonic
 //! stubs, `policy_service_client` and `policy_service_server`.
 
+mod display;
 #[cfg(feature = "grpc")]
 #[doc(hidden)]
 #[allow(clippy::all)]
@@ -12,6 +13,7 @@ mod quantity;
 mod resources_json;
 mod time_json;
 
+pub use display::{display_amount, enum_words};
 pub use generated::google::protobuf::{Duration, Timestamp};
 pub use generated::schedpolicy::v1::*;
 pub use quantity::{Amount, QuantityError, parse_quantity};
@@ -89,6 +91,15 @@ impl<'a> FromIterator<(&'a str, i64)> for Resources {
         let mut resources = Self::default();
         resources.combine(amounts, i64::saturating_add);
         resources
+    }
+}
+
+impl<'a> FromIterator<(&'a str, i64)> for ResourceCaps {
+    /// Caps what is named, also at zero.
+    fn from_iter<I: IntoIterator<Item = (&'a str, i64)>>(caps: I) -> Self {
+        let mut extended: std::collections::BTreeMap<_, _> =
+            caps.into_iter().map(|(name, cap)| (name.to_owned(), cap)).collect();
+        Self { memory_bytes: extended.remove(MEMORY), cpu_millis: extended.remove(CPU), extended }
     }
 }
 

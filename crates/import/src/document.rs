@@ -1,7 +1,7 @@
 //! Reads the JSON or YAML documents of a file, as a stream.
 
 use std::fmt::Display;
-use std::io::{BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
@@ -21,37 +21,112 @@ pub enum Origin {
     Cluster,
 }
 
-/// Calls `take` on each document. `expected` says what the file should be.
-pub fn read_each<T: DeserializeOwned>(
-    file: impl Read,
-    expected: &'static str,
-    origin: Origin,
-    mut take: impl FnMut(T) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let mut text = as_utf8(file);
-    let mut head = Vec::new();
-    text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
-    let mut visible = head.iter().filter(|byte| !byte.is_ascii_whitespace());
-    let start = [visible.next().copied(), visible.next().copied()];
-    let unexpected = |found: &str| Err(Error::Unexpected { expected, found: found.into() });
-    if head.contains(&0) {
-        return unexpected("binary data, or UTF-16 with no byte order mark");
+/// A file as UTF-8, whose start has been looked at.
+pub struct Text<'a> {
+    head: Vec<u8>,
+    whole: Box<dyn Read + 'a>,
+}
+
+impl<'a> Text<'a> {
+    pub fn open(file: impl Read + 'a) -> Result<Self, Error> {
+        let (mut head, mut rest) = (Vec::new(), as_utf8(file));
+        rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+        Ok(Self { whole: Box::new(Cursor::new(head.clone()).chain(rest)), head })
     }
-    let mut text = BufReader::with_capacity(BUFFER_BYTES, Cursor::new(head).chain(text));
-    match start {
-        [Some(b'<'), _] => unexpected("HTML or XML, such as a login or error page"),
-        // JSON is YAML too, but its own parser is several times as fast.
-        [Some(b'{'), Some(b'"' | b'}')] => serde_json::Deserializer::from_reader(text)
-            .into_iter()
-            .try_for_each(|document| take(document.map_err(|error| misread(error, expected))?)),
-        _ => serde_saphyr::read_with_options(&mut text, yaml_options(origin)).try_for_each(
-            |document| {
-                take(document.map_err(|error| {
-                    misread(error.render_with_formatter(&UserMessageFormatter), expected)
-                })?)
-            },
-        ),
+
+    fn start(&self) -> [Option<u8>; 3] {
+        let mut visible = self.head.iter().copied().filter(|byte| !byte.is_ascii_whitespace());
+        [visible.next(), visible.next(), visible.next()]
     }
+
+    pub fn is_markup(&self) -> bool {
+        self.start()[0] == Some(b'<')
+    }
+
+    /// Drops each line that starts with `first`, and those that follow until one holds `last`.
+    pub fn without_lines_between(self, first: &'static str, last: &'static str) -> Self {
+        let (text, piece) = (BufReader::with_capacity(BUFFER_BYTES, self.whole), Cursor::default());
+        let filter = LineFilter { text, piece, first, last, is_dropping: false };
+        Self { head: self.head, whole: Box::new(filter) }
+    }
+
+    pub fn into_string(self, largest_bytes: u64) -> Result<String, Error> {
+        let mut bytes = Vec::new();
+        if self.whole.take(largest_bytes + 1).read_to_end(&mut bytes)? as u64 > largest_bytes {
+            return Err(Error::Content(format!("it has more than {} MiB", largest_bytes >> 20)));
+        }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Calls `take` on each document, of which there must be some. `expected` says what the file
+    /// should be.
+    pub fn each<T: DeserializeOwned>(
+        self,
+        expected: &'static str,
+        origin: Origin,
+        mut take: impl FnMut(T) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        if self.head.contains(&0) {
+            let found = "binary data, or UTF-16 with no byte order mark".into();
+            return Err(Error::Unexpected { expected, found });
+        } else if self.is_markup() {
+            return Err(markup(expected));
+        }
+        let (start, mut is_empty) = (self.start(), true);
+        let mut text = BufReader::with_capacity(BUFFER_BYTES, self.whole);
+        let mut take = |document: Result<T, String>| {
+            is_empty = false;
+            take(document.map_err(|error| misread(error, expected))?)
+        };
+        match start {
+            // JSON is YAML too, but its own parser is several times as fast.
+            [Some(b'{'), Some(b'"' | b'}'), _] | [Some(b'['), Some(b'{'), Some(b'"')] => {
+                serde_json::Deserializer::from_reader(text)
+                    .into_iter()
+                    .try_for_each(|document| take(document.map_err(|error| error.to_string())))
+            }
+            _ => serde_saphyr::read_with_options(&mut text, yaml_options(origin)).try_for_each(
+                |document| {
+                    take(
+                        document
+                            .map_err(|error| error.render_with_formatter(&UserMessageFormatter)),
+                    )
+                },
+            ),
+        }?;
+        if is_empty { Err(nothing(expected)) } else { Ok(()) }
+    }
+}
+
+struct LineFilter<R> {
+    text: BufReader<R>,
+    /// A line, or a piece of a long one.
+    piece: Cursor<Vec<u8>>,
+    first: &'static str,
+    last: &'static str,
+    is_dropping: bool,
+}
+
+impl<R: Read> Read for LineFilter<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.piece.fill_buf()?.is_empty() {
+            self.piece.set_position(0);
+            let line = self.piece.get_mut();
+            line.clear();
+            if self.text.by_ref().take(BUFFER_BYTES as u64).read_until(b'\n', line)? == 0 {
+                break;
+            } else if self.is_dropping || line.starts_with(self.first.as_bytes()) {
+                self.is_dropping =
+                    !line.windows(self.last.len()).any(|part| part == self.last.as_bytes());
+                line.clear();
+            }
+        }
+        self.piece.read(buffer)
+    }
+}
+
+pub fn markup(expected: &'static str) -> Error {
+    Error::Unexpected { expected, found: "HTML or XML, such as a login or error page".into() }
 }
 
 pub fn as_utf8(file: impl Read) -> impl Read {

@@ -11,6 +11,8 @@ use std::io::Read;
 use schedpolicy_api::EvaluateRequest;
 use serde::de::DeserializeOwned;
 
+use document::Text;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -20,6 +22,13 @@ pub enum Error {
     Unexpected { expected: &'static str, found: String },
     #[error("{0}")]
     Content(String),
+}
+
+impl Error {
+    /// Names what the error is in.
+    fn of(self, what: String) -> Self {
+        Self::Content(format!("{what}: {self}"))
+    }
 }
 
 /// A cluster as a request, which has only the fields that `Evaluate` and `Plan` share.
@@ -34,13 +43,24 @@ pub struct Import {
 pub fn read_request<T: DeserializeOwned>(file: impl Read) -> Result<T, Error> {
     const EXPECTED: &str = "one request in JSON or YAML";
     let mut request = None;
-    document::read_each(file, EXPECTED, document::Origin::Person, |document: T| {
+    Text::open(file)?.each(EXPECTED, document::Origin::Person, |document: T| {
         match request.replace(document) {
             None => Ok(()),
             Some(_) => Err(Error::Unexpected { expected: EXPECTED, found: "several".into() }),
         }
     })?;
     request.ok_or_else(|| document::nothing(EXPECTED))
+}
+
+#[derive(Default)]
+struct Notes(Vec<String>);
+
+impl Notes {
+    /// No note if there are no names.
+    fn about<T: AsRef<str>>(&mut self, what: &str, names: impl IntoIterator<Item = T>) {
+        let names = some_of(names);
+        self.0.extend((!names.is_empty()).then(|| format!("{what}: {names}")));
+    }
 }
 
 /// "a, b, c and 7 more".

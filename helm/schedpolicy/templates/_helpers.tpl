@@ -43,9 +43,30 @@ labels:
 {{- $secret -}}
 {{- end -}}
 
-{{/* What the server's and the test's pods share. It passes Pod Security "restricted". */}}
+{{- define "schedpolicy.controller.name" -}}
+{{ include "schedpolicy.name" . | trunc 52 | trimSuffix "-" }}-controller
+{{- end -}}
+
+{{/* For objects outside any namespace. */}}
+{{- define "schedpolicy.controller.clusterName" -}}
+{{ include "schedpolicy.controller.name" . }}.{{ .Release.Namespace }}
+{{- end -}}
+
+{{/* Not the server's, or its Services would send calls to the controller. */}}
+{{- define "schedpolicy.controller.selector" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}-controller
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "schedpolicy.controller.metadata" -}}
+name: {{ include "schedpolicy.controller.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "schedpolicy.controller.selector" . | nindent 2 }}
+{{- end -}}
+
+{{/* What all the chart's pods share. It passes Pod Security "restricted". */}}
 {{- define "schedpolicy.pod" -}}
-automountServiceAccountToken: false
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true

@@ -25,6 +25,7 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
+      automountServiceAccountToken: false
       {{- include "schedpolicy.pod" . | nindent 6 }}
       # The last five seconds are for flushing traces.
       terminationGracePeriodSeconds: {{ add .Values.drainSeconds .Values.shutdownTimeoutSeconds 5 }}

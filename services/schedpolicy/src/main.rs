@@ -1,8 +1,7 @@
-mod client;
 mod commands;
-mod comparison;
 mod files;
 mod print;
+mod questions;
 mod serve;
 mod simulation;
 
@@ -31,6 +30,12 @@ enum Command {
     Eval(commands::Eval),
     /// Decide a whole scheduling round
     Plan(commands::Plan),
+    /// Say why a pod or an application waits, who is ahead of it, and whether waiting can help
+    Why(commands::Why),
+    /// Show what each queue and application holds against its guarantee or share
+    Shares(commands::Shares),
+    /// Drain or add nodes, and show what would fit
+    WhatIf(commands::WhatIf),
     /// Plan one request under both calculators, or two requests, and show who gains
     Compare(commands::Compare),
     /// Replay jobs over time, and show how each queue fares
@@ -47,6 +52,9 @@ fn main() -> ExitCode {
         Command::Serve(flags) => serve::run(flags),
         Command::Eval(flags) => flags.run(),
         Command::Plan(flags) => flags.run(),
+        Command::Why(flags) => flags.run(),
+        Command::Shares(flags) => flags.run(),
+        Command::WhatIf(flags) => flags.run(),
         Command::Compare(flags) => flags.run(),
         Command::Simulate(flags) => flags.run(),
         Command::Import(flags) => flags.run(),

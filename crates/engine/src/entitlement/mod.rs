@@ -36,6 +36,8 @@ pub fn report(
             queue: queue.name.to_owned(),
             allocated: Some(snapshot.names.write(held)),
             entitled: Some(snapshot.names.write(entitled)),
+            guaranteed: (!queue.sized_for.is_zero())
+                .then(|| snapshot.names.write(&queue.guaranteed)),
         });
     }
     report.sort_unstable_by(|a, b| a.queue.cmp(&b.queue));

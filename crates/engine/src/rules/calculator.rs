@@ -84,6 +84,7 @@ pub struct Calculator {
     divisors: Vec<u64>,
     /// Dominant with no capacity to divide by, which goes resource by resource (YARN-3733).
     pub empty_cluster: bool,
+    pub checks_cpu: bool,
 }
 
 impl Calculator {
@@ -100,7 +101,7 @@ impl Calculator {
         if empty_cluster {
             divisors = shared.iter().map(|&shared| shared.into()).collect();
         }
-        Self { kind, divisors, empty_cluster }
+        Self { kind, divisors, empty_cluster, checks_cpu: kind == CalculatorKind::Dominant }
     }
 
     #[inline]
@@ -117,7 +118,7 @@ impl Calculator {
     /// Whether this resource must fit. As in YARN, Default never checks cpu.
     #[inline]
     pub fn checks(&self, id: ResourceId) -> bool {
-        id != CPU || self.kind == CalculatorKind::Dominant
+        id != CPU || self.checks_cpu
     }
 
     /// Whether a guarantee of this resource counts.

@@ -32,7 +32,9 @@ impl<'a> Rules<'a> {
         kind: CalculatorKind,
         budget: &SearchBudget,
     ) -> Result<Self> {
-        let calculator = Calculator::new(kind, &snapshot.nodes.capacity, &snapshot.names.shared);
+        let mut calculator =
+            Calculator::new(kind, &snapshot.nodes.capacity, &snapshot.names.shared);
+        calculator.checks_cpu |= snapshot.check_cpu;
         let mut rules = Self { snapshot, calculator, ignoring_failures: Vec::new() };
         rules.ignoring_failures = failures::with_only_failing_nodes(&rules, budget)?;
         Ok(rules)

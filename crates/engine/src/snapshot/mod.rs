@@ -39,6 +39,7 @@ pub struct Snapshot<'a> {
     pub budgets: Vec<&'a api::DisruptionBudget>,
     /// What the cluster has left.
     pub left: Resources,
+    pub check_cpu: bool,
 }
 
 /// How nodes, applications and candidates are numbered.
@@ -122,11 +123,23 @@ impl<'a> Snapshot<'a> {
                 .under("cluster")?;
         let free = nodes.add_up(cluster, &names).under("cluster")?;
         let capacity = nodes.capacity.clone();
+        queues.iter_mut().for_each(|queue| queue.scale_to(&capacity));
         let left = if nodes.partial { capacity.minus(&held) } else { free };
         if nodes.all.is_empty() {
             nodes.resources.push(NodeResources { capacity, held, devices: None });
         }
-        Ok(Self { names, nodes, queues, applications, candidates, containers, budgets, left })
+        let check_cpu = policy.check_cpu;
+        Ok(Self {
+            names,
+            nodes,
+            queues,
+            applications,
+            candidates,
+            containers,
+            budgets,
+            left,
+            check_cpu,
+        })
     }
 
     pub fn has_queues(&self) -> bool {

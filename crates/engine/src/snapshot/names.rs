@@ -30,7 +30,7 @@ pub fn in_cluster(cluster: &api::ClusterSnapshot) -> impl Iterator<Item = &str> 
     let applications =
         cluster.applications.iter().flat_map(|a| [&a.allocated, &a.master_allocated]);
     let queues = (cluster.queues.iter()).flat_map(|queue| {
-        [&queue.guaranteed, &queue.other_allocated, &queue.other_master_allocated]
+        [&queue.guaranteed, &queue.sized_for, &queue.other_allocated, &queue.other_master_allocated]
     });
     let maxima = cluster.queues.iter().flat_map(|queue| {
         let of_users = queue.user_limits.iter().map(|limit| &limit.maximum);

@@ -27,6 +27,8 @@ pub struct Queue<'a> {
     pub master_maximum: Caps,
     /// By user. The empty name stands for every other user.
     pub user_limits: HashMap<&'a str, Caps>,
+    /// The capacity that the guarantee and the limits were stated for, or zero.
+    pub sized_for: Resources,
     pub fifo: bool,
     /// Some child is itself a parent.
     pub has_grandchildren: bool,
@@ -41,6 +43,24 @@ pub struct Queue<'a> {
 impl Queue<'_> {
     pub fn is_leaf(&self) -> bool {
         self.children.is_empty()
+    }
+
+    /// Makes the guarantee and the limits the same parts of `capacity` as they are of `sized_for`.
+    pub fn scale_to(&mut self, capacity: &Resources) {
+        let scaled = |id, amount: u64| match self.sized_for.get(id) {
+            0 => amount,
+            whole => {
+                let exact = u128::from(amount) * u128::from(capacity.get(id)) / u128::from(whole);
+                exact.min(i64::MAX as u128) as u64
+            }
+        };
+        self.guaranteed =
+            self.guaranteed.iter().map(|(id, amount)| (id, scaled(id, amount))).collect();
+        for caps in
+            self.user_limits.values_mut().chain([&mut self.maximum, &mut self.master_maximum])
+        {
+            caps.0.iter_mut().for_each(|(id, cap)| *cap = scaled(*id, *cap));
+        }
     }
 }
 
@@ -165,6 +185,7 @@ fn read_one<'a>(
         maximum: names.read_caps("maximum", &message.maximum)?,
         master_maximum: names.read_caps("master_maximum", &message.master_maximum)?,
         user_limits,
+        sized_for: names.read("sized_for", &message.sized_for)?,
         master_limit_percent: percent.transpose()?,
         fifo,
         other_allocated,

@@ -202,6 +202,7 @@ impl Generator {
             submitted_at: self.sometimes(Self::time),
             tolerations: self.some(1, toleration),
             unmodelled_constraint: self.sometimes(|g| g.sometimes(|g| g.pick(&["", "volumes"]))),
+            remark: String::new(),
         }
     }
 
@@ -256,6 +257,7 @@ impl Generator {
             node_locality_delay: self.below(4),
             rack_locality_delay: self.below(3),
             device_resource: String::new(),
+            check_cpu: candidates.len().is_multiple_of(4),
         };
         let mut request = EvaluateRequest {
             cluster: Some(cluster),

@@ -1,17 +1,13 @@
 //! Where a pod may run: what the API can express, and the name of what it cannot. Preferences do
 //! not stop a pod from being placed, and are left out.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use schedpolicy_api::{self as api, label_requirement::Operator};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use super::objects::{Labels, Spec, label};
+use super::fields::{Claim, PodTerm, Spec, Strings, Toleration};
+use super::selectors::{self, Selector};
 
-/// A volume's `name`, and the sources that any node can mount.
-const PORTABLE_VOLUMES: [&str; 11] = [
-    "name",
+/// The sources that any node can mount.
+const PORTABLE_VOLUMES: [&str; 10] = [
     "configMap",
     "secret",
     "emptyDir",
@@ -23,118 +19,100 @@ const PORTABLE_VOLUMES: [&str; 11] = [
     "gitRepo",
     "csi",
 ];
-/// Every pod gets a toleration of these, and the nodes that have them take no pods anyway.
-const OUTAGE_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+/// Every pod gets a toleration of these for NoExecute.
+pub const OUTAGE_TAINTS: [&str; 2] =
+    ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Affinity {
-    node_affinity: Required<Option<NodeSelector>>,
-    pod_affinity: Required<Vec<IgnoredAny>>,
-    pub pod_anti_affinity: Required<Vec<PodTerm>>,
+#[derive(Clone, Default, PartialEq)]
+pub struct Constraints {
+    node_selector: Vec<(String, String)>,
+    /// The terms of its required node affinity.
+    pub node_affinity: Option<Vec<Selector>>,
+    tolerations: Vec<api::Toleration>,
+    pub anti_affinity: Vec<PodTerm>,
+    /// As names of resources, of which each node has one.
+    pub host_ports: Vec<String>,
+    /// By name, each with what it would be made from if it does not exist.
+    pub claims: Vec<(String, Option<Claim>)>,
+    unmodelled: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Required<T: Default> {
-    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-    pub required: T,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct NodeSelector {
-    node_selector_terms: Vec<Selector>,
-}
-
-/// Of nodes or of pods.
-#[derive(Clone, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-#[serde(default, rename_all = "camelCase")]
-struct Selector {
-    match_labels: BTreeMap<String, String>,
-    match_expressions: Vec<Expression>,
-    match_fields: Vec<Expression>,
-}
-
-#[derive(Clone, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-#[serde(default)]
-struct Expression {
-    key: String,
-    operator: String,
-    values: Vec<String>,
-}
-
-impl Expression {
-    fn operator(&self) -> Option<Operator> {
-        match self.operator.as_str() {
-            "In" => Some(Operator::In),
-            "NotIn" => Some(Operator::NotIn),
-            "Exists" => Some(Operator::Exists),
-            "DoesNotExist" => Some(Operator::DoesNotExist),
-            _ => None,
+impl Constraints {
+    pub fn of(pod_name: &str, spec: Spec) -> Self {
+        let (unmodelled, host_ports) = (unmodelled(&spec), host_ports(&spec));
+        let claims = spec.volumes.into_iter().filter_map(|volume| match volume.ephemeral {
+            Some(own) => {
+                Some((format!("{pod_name}-{}", volume.name), Some(own.volume_claim_template.spec)))
+            }
+            None => Some((volume.persistent_volume_claim?.claim_name, None)),
+        });
+        Self {
+            node_selector: Strings::into_iter(spec.node_selector).collect(),
+            node_affinity: spec.affinity.node_affinity.required.map(|all| all.node_selector_terms),
+            tolerations: tolerations(spec.tolerations),
+            anti_affinity: spec.affinity.pod_anti_affinity.required,
+            host_ports,
+            claims: claims.collect(),
+            unmodelled,
         }
     }
-}
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodTerm {
-    label_selector: Option<Selector>,
-    namespaces: Vec<String>,
-    namespace_selector: Option<IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Toleration {
-    key: String,
-    operator: String,
-    value: String,
-    effect: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Spread {
-    when_unsatisfiable: String,
-}
-
-/// A candidate with only its constraints set.
-pub fn of_pod(spec: Spec) -> api::Candidate {
-    let mut candidate = api::Candidate::default();
-    let unmodelled = unmodelled(&spec);
-    for (key, value) in spec.node_selector {
-        candidate.node_requirements.push(api::LabelRequirement {
-            key,
+    /// A candidate with only the constraints that need no other object.
+    pub fn candidate(&self) -> api::Candidate {
+        let requirement = |(key, value): &(String, String)| api::LabelRequirement {
+            key: key.clone(),
             operator: Operator::In.into(),
-            values: vec![value],
-        });
-    }
-    let affinity = spec
-        .affinity
-        .node_affinity
-        .required
-        .and_then(|selector| add_node_affinity(&mut candidate, selector).err());
-    candidate.unmodelled_constraint =
-        unmodelled.or(affinity.map(str::to_owned)).unwrap_or_default();
-    for Toleration { key, operator, value, effect } in spec.tolerations {
-        let value = match operator.as_str() {
-            _ if effect == "NoExecute" && OUTAGE_TAINTS.contains(&key.as_str()) => continue,
-            "Exists" => None,
-            "" | "Equal" => Some(value),
-            // Without it the pod can only have fewer nodes.
-            _ => continue,
+            values: vec![value.clone()],
         };
-        candidate.tolerations.push(api::Toleration { key, value, effect });
+        let mut candidate = api::Candidate {
+            node_requirements: self.node_selector.iter().map(requirement).collect(),
+            tolerations: self.tolerations.clone(),
+            ..Default::default()
+        };
+        let affinity = self
+            .node_affinity
+            .as_ref()
+            .and_then(|terms| selectors::require(&mut candidate, terms).err());
+        let affinity = affinity.map(|problem| format!("nodeAffinity {problem}"));
+        candidate.unmodelled_constraint = self.unmodelled.clone().or(affinity).unwrap_or_default();
+        candidate
     }
-    candidate.node_requirements.shrink_to_fit();
-    candidate.tolerations.shrink_to_fit();
-    candidate
+}
+
+fn tolerations(all: Vec<Toleration>) -> Vec<api::Toleration> {
+    let is_of_outage = |toleration: &Toleration| OUTAGE_TAINTS.contains(&toleration.key.as_str());
+    // The usual ones open no node, unless the pod may also be scheduled during an outage.
+    let are_of_use = all
+        .iter()
+        .any(|other| (other.key.is_empty() || is_of_outage(other)) && other.effect != "NoExecute");
+    let kept = all.into_iter().filter(|toleration| are_of_use || !is_of_outage(toleration));
+    let mut tolerations: Vec<_> = kept
+        .filter_map(|Toleration { key, operator, value, effect }| match operator.as_str() {
+            "Exists" => Some(api::Toleration { key, value: None, effect }),
+            "" | "Equal" => Some(api::Toleration { key, value: Some(value), effect }),
+            // Without it the pod can only have fewer nodes.
+            _ => None,
+        })
+        .collect();
+    tolerations.shrink_to_fit();
+    tolerations
+}
+
+/// An init container that ends gives its ports back, so only sidecars count.
+fn host_ports(spec: &Spec) -> Vec<String> {
+    let sidecars = spec.init_containers.iter().filter(|container| container.is_sidecar());
+    let ports = spec.containers.iter().chain(sidecars).flat_map(|container| &container.ports);
+    let name = |port: &super::fields::Port| {
+        let number = if spec.host_network { port.container_port } else { port.host_port };
+        (number != 0).then(|| match port.protocol.as_str() {
+            "" | "TCP" => format!("hostPort/{number}"),
+            protocol => format!("hostPort/{number}-{protocol}"),
+        })
+    };
+    ports.filter_map(name).collect()
 }
 
 fn unmodelled(spec: &Spec) -> Option<String> {
-    let mut ports =
-        spec.containers.iter().chain(&spec.init_containers).flat_map(|container| &container.ports);
     let mut spreads = spec.topology_spread_constraints.iter();
     let checks = [
         ("podAffinity", !spec.affinity.pod_affinity.required.is_empty()),
@@ -143,97 +121,13 @@ fn unmodelled(spec: &Spec) -> Option<String> {
             "topologySpreadConstraints",
             spreads.any(|spread| spread.when_unsatisfiable != "ScheduleAnyway"),
         ),
-        ("hostPort", ports.any(|port| port.host_port != 0)),
         ("resourceClaims", !spec.resource_claims.is_empty()),
     ];
+    let mut sources = spec.volumes.iter().flat_map(|volume| volume.other_sources.keys());
     let volume = || {
-        spec.volumes
-            .iter()
-            .flat_map(BTreeMap::keys)
-            .find(|key| !PORTABLE_VOLUMES.contains(&key.as_str()))
+        sources
+            .find(|source| !PORTABLE_VOLUMES.contains(&source.as_str()))
+            .map(|source| format!("volumes.{source}"))
     };
-    let found = checks.into_iter().find_map(|(name, applies)| applies.then(|| name.to_owned()));
-    found.or_else(|| volume().map(|source| format!("volumes.{source}")))
-}
-
-fn add_node_affinity(
-    candidate: &mut api::Candidate,
-    selector: NodeSelector,
-) -> Result<(), &'static str> {
-    let [term] = <[Selector; 1]>::try_from(selector.node_selector_terms)
-        .map_err(|_| "nodeAffinity with several terms")?;
-    match term.match_fields.as_slice() {
-        [] if term.match_expressions.is_empty() => return Err("nodeAffinity with an empty term"),
-        [] => {}
-        // How a DaemonSet pins its pods.
-        [field]
-            if field.key == "metadata.name"
-                && field.operator == "In"
-                && field.values.len() == 1 =>
-        {
-            candidate.node.clone_from(&field.values[0]);
-        }
-        _ => return Err("nodeAffinity on fields"),
-    }
-    for expression in term.match_expressions {
-        let operator = expression.operator().ok_or("nodeAffinity with Gt or Lt")?.into();
-        candidate.node_requirements.push(api::LabelRequirement {
-            key: expression.key,
-            operator,
-            values: expression.values,
-        });
-    }
-    Ok(())
-}
-
-pub fn namespace_of(pod_id: &str) -> &str {
-    pod_id.split_once('/').map_or(pod_id, |(namespace, _)| namespace)
-}
-
-/// The anti-affinity of the pods that run. It binds the pending pods that it selects, too.
-#[derive(Default)]
-pub struct Repellers {
-    /// By namespace and by one label that a selected pod must have. An empty string stands for any.
-    selectors: BTreeMap<[String; 3], BTreeSet<Selector>>,
-}
-
-impl Repellers {
-    pub fn add(&mut self, own_namespace: &str, terms: Vec<PodTerm>) {
-        for PodTerm { label_selector, namespaces, namespace_selector } in terms {
-            let Some(selector) = label_selector else { continue };
-            let namespaces = match namespace_selector {
-                // Namespaces' labels are not in the input.
-                Some(_) => vec![String::new()],
-                None if namespaces.is_empty() => vec![own_namespace.to_owned()],
-                None => namespaces,
-            };
-            let (key, value) = selector.match_labels.clone().pop_first().unwrap_or_default();
-            for namespace in namespaces {
-                self.selectors
-                    .entry([namespace, key.clone(), value.clone()])
-                    .or_default()
-                    .insert(selector.clone());
-            }
-        }
-    }
-
-    pub fn repel(&self, pod_id: &str, labels: &Labels) -> bool {
-        let pairs = labels.iter().map(|(key, value)| (&**key, &**value)).chain([("", "")]);
-        let keys = pairs.flat_map(|(key, value)| {
-            [namespace_of(pod_id), ""].map(|namespace| [namespace, key, value].map(str::to_owned))
-        });
-        !self.selectors.is_empty()
-            && keys
-                .filter_map(|key| self.selectors.get(&key))
-                .flatten()
-                .any(|selector| selects(selector, labels))
-    }
-}
-
-fn selects(selector: &Selector, labels: &Labels) -> bool {
-    selector.match_labels.iter().all(|(key, value)| label(labels, key) == Some(value))
-        && selector.match_expressions.iter().all(|expression| {
-            let value = label(labels, &expression.key);
-            expression.operator().is_none_or(|operator| operator.holds(value, &expression.values))
-        })
+    checks.into_iter().find_map(|(name, applies)| applies.then(|| name.to_owned())).or_else(volume)
 }

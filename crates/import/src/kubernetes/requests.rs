@@ -7,7 +7,7 @@ use schedpolicy_api::{CPU, MEMORY, QuantityError, parse_quantity};
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::objects::{Container, Spec, Status};
+use super::fields::{Container, Spec, Status};
 
 pub const PODS: &str = "pods";
 
@@ -40,11 +40,11 @@ pub fn of_pod(spec: &Spec, status: &Status) -> ResourceList {
         combine(&mut total, &while_running(container, status), i128::saturating_add);
     }
     for container in &spec.init_containers {
-        if container.restart_policy == "Always" {
+        if container.is_sidecar() {
             combine(&mut sidecars, &while_running(container, status), i128::saturating_add);
         } else {
             let mut beside_sidecars = sidecars.clone();
-            combine(&mut beside_sidecars, &container.resources.requests, i128::saturating_add);
+            combine(&mut beside_sidecars, &container.resources.asked(), i128::saturating_add);
             combine(&mut startup, &beside_sidecars, i128::max);
         }
     }
@@ -52,6 +52,10 @@ pub fn of_pod(spec: &Spec, status: &Status) -> ResourceList {
     combine(&mut total, &startup, i128::max);
 
     let is_pod_level = |name: &str| name == CPU || name == MEMORY || name.starts_with("hugepages-");
+    // A pod's own limit stands in only for what its containers do not ask for.
+    for (name, &limit) in spec.resources.limits.iter().filter(|(name, _)| is_pod_level(name)) {
+        total.entry(name.clone()).or_insert(limit);
+    }
     total
         .extend(spec.resources.requests.clone().into_iter().filter(|(name, _)| is_pod_level(name)));
     combine(&mut total, &spec.overhead, i128::saturating_add);
@@ -64,14 +68,13 @@ fn while_running(container: &Container, status: &Status) -> ResourceList {
     let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
     let own = statuses.find(|status| status.name == container.name);
     let Some((own, actual)) = own.and_then(|own| Some((own, own.resources.as_ref()?))) else {
-        return container.resources.requests.clone();
+        return container.resources.asked();
     };
     let is_infeasible = status.resize == "Infeasible"
         || status.conditions.iter().any(|condition| {
             condition.r#type == "PodResizePending" && condition.reason == "Infeasible"
         });
-    let mut largest =
-        if is_infeasible { ResourceList::new() } else { container.resources.requests.clone() };
+    let mut largest = if is_infeasible { ResourceList::new() } else { container.resources.asked() };
     combine(&mut largest, &actual.requests, i128::max);
     combine(&mut largest, &own.allocated_resources, i128::max);
     largest

@@ -1,75 +1,153 @@
 //! The `apps` and `appattempts` replies.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
-use schedpolicy_api::{self as api, label_requirement::Operator};
+use schedpolicy_api::{self as api, Resources, label_requirement::Operator};
 use serde_json::Value;
 
-use super::json::{
-    self, flat_resources, is_false, list, number, positive, required, resources, text,
-};
+use super::amounts::each;
+use super::json::{self, flat_resources, number, positive, priority, required, resources, text};
 use super::nodes::HOST_LABEL;
-use super::queues::Queues;
+use super::queues::{Order, Queues};
+use super::requests::{self, ANYWHERE};
 use super::{Context, of_partition};
 use crate::Error;
 
 const STARTING: [&str; 4] = ["NEW", "NEW_SAVING", "SUBMITTED", "ACCEPTED"];
 const ENDED: [&str; 3] = ["FINISHED", "FAILED", "KILLED"];
-/// The resource name of the entry that carries a request's count.
-const ANYWHERE: &str = "*";
+
+#[derive(Default)]
+pub struct App {
+    pub message: api::Application,
+    pub candidates: Vec<api::Candidate>,
+    pub name: String,
+    pub diagnostics: String,
+    /// It runs, or its master has a container.
+    pub has_started: bool,
+    pub reserved: Resources,
+    pub running_containers: Option<i64>,
+}
+
+impl App {
+    pub fn held(&self) -> Resources {
+        self.message.allocated.clone().unwrap_or_default()
+    }
+
+    pub fn master_held(&self) -> Resources {
+        self.message.master_allocated.clone().unwrap_or_default()
+    }
+
+    pub fn master_asked(&self) -> Resources {
+        let master = self.candidates.iter().find(|candidate| candidate.application_master);
+        master.and_then(|master| master.resources.clone()).unwrap_or_default()
+    }
+}
 
 pub fn read(
-    apps: &[Value],
+    replies: &[Value],
     attempts: &[Value],
     queues: &mut Queues,
     context: &mut Context,
-) -> Result<(Vec<api::Application>, Vec<api::Candidate>), Error> {
+) -> Result<Vec<App>, Error> {
     let mut live = BTreeMap::new();
-    for app in apps.iter().filter(|app| !ENDED.contains(&text(&app["state"]))) {
-        live.insert(required(app, "id", "an application")?, app);
+    for reply in replies.iter().filter(|reply| !ENDED.contains(&text(&reply["state"]))) {
+        live.insert(required(reply, "id", "an application")?, reply);
     }
-    let mut attempts = latest_attempts(attempts, context)?;
+    let mut attempts = attempts_by_application(attempts, context)?;
     let mut reader = Reader {
         queues,
-        partition: context.partition,
-        candidates: Vec::new(),
+        context,
+        paths: BTreeMap::new(),
         new_queues: Vec::new(),
         unsplit: Vec::new(),
+        unlabelled: 0,
     };
-    let mut applications = Vec::new();
-    for (&id, app) in &live {
-        let application = reader.application(id, app, attempts.remove(id).unwrap_or(&Value::Null));
-        applications.push(
-            application.map_err(|error| Error::Content(format!("application {id:?}: {error}")))?,
-        );
+    let mut apps = Vec::new();
+    for (&id, reply) in &live {
+        let app = reader.application(id, reply, &attempts.remove(id).unwrap_or_default());
+        apps.push(app.map_err(|error| error.of(format!("application {id:?}")))?);
     }
-    if context.has_other_partitions {
-        context.note_about(
-            "no holdings by partition, so all is counted in the application's own",
-            reader.unsplit,
-        );
-    }
-    context.note_about(
+    let Reader { new_queues, unsplit, unlabelled, .. } = reader;
+
+    let notes = &mut context.notes;
+    notes.about("no holdings by partition, so all is counted in the application's own", unsplit);
+    notes.about(
         "queues that the scheduler reply lacks were added with default settings",
-        reader.new_queues,
+        new_queues,
     );
-    context
-        .note_about("attempts of applications that are not running were skipped", attempts.keys());
-    let silent = live.iter().filter(|(_, app)| {
-        text(&app["state"]) == "ACCEPTED" && app.get("resourceRequests").is_none()
+    notes.about("attempts of applications that are not running were skipped", attempts.keys());
+    let ids = |keep: fn(&App) -> bool| {
+        apps.iter().filter(move |app| keep(app)).map(|app| &app.message.id)
+    };
+    notes.about(
+        "reservations are given up, and their requests planned afresh",
+        ids(|app| positive(&app.reserved).is_some()),
+    );
+    notes.about(
+        "locality delays are taken as 0, since the replies do not count missed offers",
+        ids(|app| {
+            app.candidates.iter().flat_map(|ask| &ask.locality).any(|locality| !locality.strict)
+        }),
+    );
+    if unlabelled > 0 {
+        notes.0.push(format!("{unlabelled} containers ask for no label and are not planned here, though they may borrow this partition if it is not exclusive"));
+    }
+    let silent = live.iter().filter(|(_, reply)| {
+        text(&reply["state"]) == "ACCEPTED" && reply.get("resourceRequests").is_none()
     });
-    context.note_about(
+    notes.about(
         "waiting to start, but the reply lists no resourceRequests",
         silent.map(|(id, _)| id),
     );
-    Ok((applications, reader.candidates))
+
+    let listing =
+        apps.iter().zip(live.values()).filter(|(_, reply)| reply.get("resourceRequests").is_some());
+    let listed: BTreeSet<_> = listing.map(|(app, _)| app.message.queue.clone()).collect();
+    if context.partition.is_empty() {
+        apps.extend(unlisted_requests(queues, &listed, context));
+    }
+    Ok(apps)
 }
 
-/// By application id. An attempt names its application only inside other ids.
-fn latest_attempts<'a>(
+/// Stand-ins for the containers that a queue counts as pending, where `apps` lists no requests.
+fn unlisted_requests(
+    queues: &Queues,
+    listed: &BTreeSet<String>,
+    context: &mut Context,
+) -> Vec<App> {
+    let unlisted = || {
+        queues
+            .all
+            .iter()
+            .filter(|(path, queue)| queue.usage.pending_containers > 0 && !listed.contains(*path))
+    };
+    context.notes.about(
+        "containers wait, and `apps` does not list them",
+        unlisted().map(|(path, queue)| format!("{} in {path}", queue.usage.pending_containers)),
+    );
+    let stand_in = |(path, queue): (&String, &super::queues::Queue)| {
+        let id = format!("{path}/unlisted");
+        let candidate = api::Candidate {
+            id: id.clone(),
+            application: id.clone(),
+            count: Some(queue.usage.pending_containers.min(requests::LARGEST_COUNT) as u32),
+            unmodelled_constraint: "the apps reply does not list these requests".into(),
+            ..Default::default()
+        };
+        App {
+            message: api::Application { id, queue: path.clone(), ..Default::default() },
+            candidates: vec![candidate],
+            ..App::default()
+        }
+    };
+    unlisted().map(stand_in).collect()
+}
+
+/// The latest first. An attempt names its application only inside other ids.
+fn attempts_by_application<'a>(
     attempts: &'a [Value],
     context: &mut Context,
-) -> Result<BTreeMap<String, &'a Value>, Error> {
+) -> Result<BTreeMap<String, Vec<&'a Value>>, Error> {
     let (mut numbered, mut nameless) = (Vec::new(), Vec::new());
     for attempt in attempts {
         // appattempt_CLUSTER_APP_ATTEMPT, or container_[eEPOCH_]CLUSTER_APP_ATTEMPT_CONTAINER.
@@ -83,9 +161,13 @@ fn latest_attempts<'a>(
             None => nameless.push(attempt["id"].to_string()),
         }
     }
-    context.note_about("attempts with no appAttemptId or containerId were skipped", nameless);
+    context.notes.about("attempts with no appAttemptId or containerId were skipped", nameless);
     numbered.sort_by_key(|&(number, ..)| number);
-    Ok(numbered.into_iter().map(|(_, application, attempt)| (application, attempt)).collect())
+    let mut by_application: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (_, application, attempt) in numbered.into_iter().rev() {
+        by_application.entry(application).or_default().push(attempt);
+    }
+    Ok(by_application)
 }
 
 fn names(joined: &Value) -> Vec<String> {
@@ -97,151 +179,127 @@ fn names(joined: &Value) -> Vec<String> {
         .collect()
 }
 
-/// A number, or an object around one.
-fn priority(object: &Value) -> Result<i32, Error> {
-    let holder = if object["priority"].is_object() { &object["priority"] } else { object };
-    Ok(number(holder, "priority")?.unwrap_or(0).clamp(i32::MIN.into(), i32::MAX.into()) as i32)
-}
-
 struct Reader<'a> {
     queues: &'a mut Queues,
-    partition: &'a str,
-    candidates: Vec<api::Candidate>,
+    context: &'a Context<'a>,
+    /// By the name that an application gives its queue.
+    paths: BTreeMap<String, String>,
     new_queues: Vec<String>,
     /// Applications whose holdings the reply does not split by partition.
     unsplit: Vec<String>,
+    /// Containers that ask for no label, where this partition has one.
+    unlabelled: u64,
 }
 
 impl Reader<'_> {
-    fn application(
-        &mut self,
-        id: &str,
-        app: &Value,
-        attempt: &Value,
-    ) -> Result<api::Application, Error> {
-        let queue = self.queues.resolve(text(&app["queue"]), &mut self.new_queues)?;
-        let own_partition = json::partition(&app["appNodeLabelExpression"])
-            .unwrap_or(self.queues.default_partition(&queue));
-        let is_at_home = own_partition == self.partition;
-        let (allocated, master_allocated) =
-            match app.pointer("/resourceInfo/resourceUsagesByPartition") {
-                Some(entries) => {
-                    let usage = of_partition(entries, self.partition).unwrap_or(&Value::Null);
-                    (positive(&resources(&usage["used"])?), positive(&resources(&usage["amUsed"])?))
-                }
-                None => {
-                    let held = positive(&flat_resources(
-                        app,
-                        ["allocatedMB", "allocatedVCores", "allocatedGPUs"],
-                    )?);
-                    self.unsplit.extend(held.is_some().then(|| id.to_owned()));
-                    (held.filter(|_| is_at_home), None)
-                }
-            };
-        let current = names(&attempt["blacklistedNodes"]);
-        let started = number(app, "startedTime")?.filter(|&millis| millis > 0);
-        let application = api::Application {
-            id: id.to_owned(),
-            queue,
-            allocated,
-            master_allocated,
-            priority: priority(app)?,
-            submitted_at: started.map(|millis| api::Timestamp {
-                seconds: millis / 1000,
-                nanos: (millis % 1000) as i32 * 1_000_000,
-            }),
-            blacklist: (!current.is_empty())
-                .then(|| api::Blacklist { current, ..Default::default() }),
-            ..Default::default()
-        };
-        self.queues.attribute(&application);
-        self.add_requests(id, app, is_at_home, &names(&attempt["nodesBlacklistedBySystem"]))?;
-        Ok(application)
-    }
-
-    fn add_requests(
-        &mut self,
-        id: &str,
-        app: &Value,
-        is_at_home: bool,
-        closed_to_masters: &[String],
-    ) -> Result<(), Error> {
-        let mut requests: BTreeMap<_, Vec<&Value>> = BTreeMap::new();
-        for entry in list(&app["resourceRequests"]) {
-            if number(entry, "numContainers")?.is_some_and(|count| count > 0) {
-                requests
-                    .entry((priority(entry)?, number(entry, "allocationRequestId")?.unwrap_or(0)))
-                    .or_default()
-                    .push(entry);
+    fn application(&mut self, id: &str, reply: &Value, attempts: &[&Value]) -> Result<App, Error> {
+        let name = text(&reply["queue"]);
+        let path = match self.paths.entry(name.to_owned()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                new.insert(self.queues.resolve(name, &mut self.new_queues)?).clone()
             }
+        };
+        let queue = self.queues.all.get(&path);
+        let home = json::partition(&reply["appNodeLabelExpression"])
+            .or(queue.map(|queue| queue.default_partition.as_str()))
+            .unwrap_or("")
+            .to_owned();
+        let has_priority = queue.is_none_or(|queue| queue.order == Order::PriorityThenFifo);
+        let [held, master, reserved] = self.holdings(id, reply, &home)?;
+        let current =
+            attempts.first().map_or_else(Vec::new, |latest| names(&latest["blacklistedNodes"]));
+        let started = number(reply, "startedTime")?.filter(|&millis| millis > 0);
+        let state = text(&reply["state"]);
+        if state != "RUNNING" && !STARTING.contains(&state) {
+            return Err(Error::Content(format!("its `state` {state:?} is unknown")));
         }
+        let mut app = App {
+            message: api::Application {
+                id: id.to_owned(),
+                queue: path,
+                user: text(&reply["user"]).to_owned(),
+                allocated: positive(&held),
+                // `amUsed` is set before the master has a container.
+                master_allocated: positive(&each(&master, &held, i64::min)),
+                priority: if has_priority { priority(reply)? } else { 0 },
+                submitted_at: started.map(|millis| api::Timestamp {
+                    seconds: millis / 1000,
+                    nanos: (millis % 1000) as i32 * 1_000_000,
+                }),
+                blacklist: (!current.is_empty())
+                    .then(|| api::Blacklist { current, ..Default::default() }),
+                ..Default::default()
+            },
+            candidates: self.candidates(id, reply, &home)?,
+            name: text(&reply["name"]).to_owned(),
+            diagnostics: text(&reply["diagnostics"]).to_owned(),
+            has_started: state == "RUNNING" || positive(&held).is_some(),
+            reserved,
+            running_containers: number(reply, "runningContainers")?,
+        };
         // Until its master runs, an application can ask for nothing else.
-        let is_master = match text(&app["state"]) {
-            "RUNNING" => false,
-            state if STARTING.contains(&state) => app["unmanagedApplication"] != true,
-            other => return Err(Error::Content(format!("its `state` {other:?} is unknown"))),
-        };
-        for ((rank, request_id), entries) in requests {
-            let (counts, places): (Vec<_>, Vec<_>) = entries
-                .into_iter()
-                .partition(|entry| ["", ANYWHERE].contains(&text(&entry["resourceName"])));
-            for (index, entry) in counts.into_iter().enumerate() {
-                if !json::partition(&entry["nodeLabelExpression"])
-                    .map_or(is_at_home, |label| label == self.partition)
-                {
-                    continue;
+        if state != "RUNNING" && reply["unmanagedApplication"] != true {
+            mark_as_master(&mut app.candidates, attempts);
+        }
+        self.queues.attribute(&app);
+        Ok(app)
+    }
+
+    /// In this partition: all that it holds, its master, and what is reserved for it.
+    fn holdings(&mut self, id: &str, reply: &Value, home: &str) -> Result<[Resources; 3], Error> {
+        if let Some(entries) = reply.pointer("/resourceInfo/resourceUsagesByPartition") {
+            let usage = of_partition(entries, self.context.partition);
+            return Ok([
+                resources(&usage["used"])?,
+                resources(&usage["amUsed"])?,
+                resources(&usage["reserved"])?,
+            ]);
+        }
+        let held = flat_resources(reply, ["allocatedMB", "allocatedVCores", "allocatedGPUs"])?;
+        let reserved = flat_resources(reply, ["reservedMB", "reservedVCores", "reservedGPUs"])?;
+        let is_the_only_partition = self.context.other_partitions.is_empty();
+        if !is_the_only_partition && positive(&held).is_some() {
+            self.unsplit.push(id.to_owned());
+        }
+        Ok(match is_the_only_partition || home == self.context.partition {
+            true => [held, Resources::default(), positive(&reserved).unwrap_or_default()],
+            false => Default::default(),
+        })
+    }
+
+    fn candidates(
+        &mut self,
+        id: &str,
+        reply: &Value,
+        home: &str,
+    ) -> Result<Vec<api::Candidate>, Error> {
+        let mut candidates = Vec::new();
+        for (label, mut candidate) in requests::read(id, &reply["resourceRequests"])? {
+            let partition = label.unwrap_or(home);
+            if partition == self.context.partition {
+                candidates.push(candidate);
+            } else if partition.is_empty() {
+                self.unlabelled += u64::from(candidate.count());
+                // With no unlabelled node, borrowing is all that they can wait for.
+                if !self.context.other_partitions.contains("") {
+                    candidate.unmodelled_constraint = "borrowing a labelled partition".into();
+                    candidates.push(candidate);
                 }
-                let avoid = api::LabelRequirement {
-                    key: HOST_LABEL.into(),
-                    operator: Operator::NotIn.into(),
-                    values: closed_to_masters.to_vec(),
-                };
-                self.candidates.push(api::Candidate {
-                    id: format!(
-                        "{id}/{rank}/{request_id}{}",
-                        if index == 0 { String::new() } else { format!("/{index}") }
-                    ),
-                    application: id.to_owned(),
-                    resources: positive(&resources(&entry["capability"])?),
-                    priority_rank: rank,
-                    count: number(entry, "numContainers")?
-                        .map(|count| u32::try_from(count).unwrap_or(u32::MAX)),
-                    locality: locality(entry, &places),
-                    application_master: is_master,
-                    node_requirements: Vec::from_iter(
-                        (is_master && !closed_to_masters.is_empty()).then_some(avoid),
-                    ),
-                    unmodelled_constraint: unmodelled(entry).to_owned(),
-                    ..Default::default()
-                });
             }
         }
-        Ok(())
+        Ok(candidates)
     }
 }
 
-fn locality(count: &Value, places: &[&Value]) -> Option<api::Locality> {
-    let strict = count["resourceName"] == ANYWHERE && is_false(&count["relaxLocality"]);
-    let is_rack = |entry: &&&Value| text(&entry["resourceName"]).starts_with('/');
-    let name = |entry: &&Value| text(&entry["resourceName"]).to_owned();
-    let nodes = places.iter().filter(|entry| !is_rack(entry)).map(name).collect();
-    // A rack that does not relax locality was only inferred from a host.
-    let racks = places
-        .iter()
-        .filter(is_rack)
-        .filter(|entry| !is_false(&entry["relaxLocality"]))
-        .map(name)
-        .collect();
-    Some(api::Locality { nodes, racks, strict, missed_offers: 0 })
-        .filter(|locality| *locality != api::Locality::default())
-}
-
-fn unmodelled(entry: &Value) -> &'static str {
-    if !text(&entry["placementConstraint"]).is_empty() {
-        "placementConstraint"
-    } else if entry["executionTypeRequest"]["executionType"] == "OPPORTUNISTIC" {
-        "opportunistic execution"
-    } else {
-        ""
+fn mark_as_master(candidates: &mut [api::Candidate], attempts: &[&Value]) {
+    // Only attempts that had a master report the system's list.
+    let reported = attempts.iter().find_map(|attempt| attempt.get("nodesBlacklistedBySystem"));
+    let avoid = reported.map(names).filter(|hosts| !hosts.is_empty()).map(|values| {
+        api::LabelRequirement { key: HOST_LABEL.into(), operator: Operator::NotIn.into(), values }
+    });
+    for candidate in candidates {
+        candidate.application_master = true;
+        candidate.node_requirements.extend(avoid.clone());
     }
 }

@@ -1,13 +1,70 @@
 //! The ResourceManager's JSON, which has changed shape from release to release.
 
+use std::fmt;
+
 use schedpolicy_api::{self as api, CPU, MEMORY, parse_quantity};
-use serde_json::Value;
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
 
 use crate::Error;
 
-const MIB: i64 = 1 << 20;
+pub const MIB: i64 = 1 << 20;
 /// What Hadoop 3 calls the GPUs that patched 2.x builds report in fields of their own.
 pub const GPU: &str = "yarn.io/gpu";
+
+/// JSON in which a repeated key makes a list, which is how Hadoop 2.7 prints some lists.
+pub struct Reply(pub Value);
+
+impl<'de> Deserialize<'de> for Reply {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ReplyVisitor).map(Self)
+    }
+}
+
+struct ReplyVisitor;
+
+macro_rules! visit_scalars {
+    ($($method:ident: $type:ty),*) => {
+        $(fn $method<E>(self, value: $type) -> Result<Value, E> {
+            Ok(value.into())
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for ReplyVisitor {
+    type Value = Value;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("JSON")
+    }
+
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose())
+            .map(|item| item.map(|Reply(item)| item))
+            .collect()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut object = Map::new();
+        while let Some((key, Reply(value))) = entries.next_entry::<String, _>()? {
+            match object.get_mut(&key) {
+                Some(earlier) => {
+                    let mut items = into_list(earlier.take());
+                    items.extend(into_list(value));
+                    *earlier = items.into();
+                }
+                None => drop(object.insert(key, value)),
+            }
+        }
+        Ok(object.into())
+    }
+}
 
 /// Some builds print a list of one as the bare object.
 pub fn list(value: &Value) -> &[Value] {
@@ -35,15 +92,35 @@ pub fn required<'a>(object: &'a Value, field: &str, of_what: &str) -> Result<&'a
     value.ok_or_else(|| Error::Content(format!("{of_what} has no `{field}`")))
 }
 
-/// `None` if it is absent or `null`. The largest int64 survives being rewritten as a double.
-pub fn number(object: &Value, field: &str) -> Result<Option<i64>, Error> {
+/// `None` if it is absent or `null`.
+pub fn decimal(object: &Value, field: &str) -> Result<Option<f64>, Error> {
     let value = &object[field];
-    let number =
-        value.as_i64().or(value.as_f64().map(|number| number as i64)).or(text(value).parse().ok());
+    let number = value.as_f64().or(text(value).parse().ok()).filter(|number| number.is_finite());
     if number.is_none() && !value.is_null() {
         return Err(Error::Content(format!("`{field}` is {value}, which is not a number")));
     }
     Ok(number)
+}
+
+/// The largest int64 survives being rewritten as a double.
+pub fn number(object: &Value, field: &str) -> Result<Option<i64>, Error> {
+    Ok(object[field].as_i64().or(decimal(object, field)?.map(|number| number as i64)))
+}
+
+/// A limit on a count. Hadoop prints the largest int for none.
+pub fn count_limit(object: &Value, field: &str) -> Result<Option<i64>, Error> {
+    Ok(number(object, field)?.filter(|limit| (0..i32::MAX.into()).contains(limit)))
+}
+
+/// A `ResourceInfo` that older replies lack.
+pub fn optional_resources(object: &Value) -> Result<Option<api::Resources>, Error> {
+    object.is_object().then(|| resources(object)).transpose()
+}
+
+/// A number, or an object around one.
+pub fn priority(object: &Value) -> Result<i32, Error> {
+    let holder = if object["priority"].is_object() { &object["priority"] } else { object };
+    Ok(number(holder, "priority")?.unwrap_or(0).clamp(i32::MIN.into(), i32::MAX.into()) as i32)
 }
 
 pub fn is_false(value: &Value) -> bool {

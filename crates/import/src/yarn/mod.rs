@@ -1,9 +1,17 @@
 //! The replies of a ResourceManager's REST API as a request, for one node-label partition.
 
+mod amounts;
 mod applications;
+mod calculator;
+mod capacity_file;
+mod capacity_reply;
+mod fair_file;
+mod fair_reply;
 mod json;
+mod limits;
 mod nodes;
 mod queues;
+mod requests;
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -11,11 +19,14 @@ use std::io::Read;
 use schedpolicy_api as api;
 use serde_json::Value;
 
-use crate::{Error, Import, document, some_of};
-use json::list;
+use crate::document::{self, Text};
+use crate::{Error, Import, Notes, some_of};
+use json::{Reply, list, text};
+use queues::{Queues, Scheduler};
 
-const EXPECTED: &str =
-    "a JSON reply of /ws/v1/cluster/nodes, /apps, /scheduler or /apps/ID/appattempts";
+const EXPECTED: &str = "a JSON reply of /ws/v1/cluster/nodes, /apps, /scheduler or \
+    /apps/ID/appattempts, or a scheduler's XML file";
+const LARGEST_XML_BYTES: u64 = 64 << 20;
 
 /// Gathers replies, in any order.
 #[derive(Default)]
@@ -25,31 +36,48 @@ pub struct Importer {
     apps: Option<Vec<Value>>,
     scheduler: Option<Value>,
     attempts: Vec<Value>,
+    /// `capacity-scheduler.xml` or `fair-scheduler.xml`.
+    queue_file: Option<String>,
+}
+
+/// What the replies do not say.
+#[derive(Default)]
+pub struct Options {
+    /// A node label, or empty for the nodes that have none.
+    pub partition: String,
+    pub calculator: Option<api::Calculator>,
+    /// The millicores that each container of a queue or an application really uses.
+    pub cores: Vec<(String, i64)>,
 }
 
 /// What the parts of an import share.
 struct Context<'a> {
-    /// Empty for the default partition.
     partition: &'a str,
-    has_other_partitions: bool,
-    notes: Vec<String>,
-}
-
-impl Context<'_> {
-    fn note_about<T: AsRef<str>>(&mut self, what: &str, names: impl IntoIterator<Item = T>) {
-        let names = some_of(names);
-        self.notes.extend((!names.is_empty()).then(|| format!("{what}: {names}")));
-    }
+    /// The other partitions that have nodes.
+    other_partitions: BTreeSet<&'a str>,
+    /// Of this partition.
+    capacity: api::Resources,
+    notes: Notes,
 }
 
 impl Importer {
     pub fn read(&mut self, file: impl Read) -> Result<(), Error> {
-        let mut is_empty = true;
-        document::read_each(file, EXPECTED, document::Origin::Cluster, |reply| {
-            is_empty = false;
-            self.add(reply)
-        })?;
-        if is_empty { Err(document::nothing(EXPECTED)) } else { Ok(()) }
+        let text = Text::open(file)?;
+        if text.is_markup() {
+            return self.add_queue_file(text.into_string(LARGEST_XML_BYTES)?);
+        }
+        text.each(EXPECTED, document::Origin::Cluster, |Reply(reply)| self.add(reply))
+    }
+
+    fn add_queue_file(&mut self, xml: String) -> Result<(), Error> {
+        if !["<configuration", "<allocations"].iter().any(|root| xml.contains(root)) {
+            return Err(document::markup(EXPECTED));
+        }
+        parse_xml(&xml)?;
+        match self.queue_file.replace(xml) {
+            None => Ok(()),
+            Some(_) => Err(Error::Content("a second XML file: give one scheduler's".into())),
+        }
     }
 
     fn add(&mut self, mut reply: Value) -> Result<(), Error> {
@@ -86,10 +114,50 @@ impl Importer {
         Ok(())
     }
 
-    /// `partition` is a node label, or empty for the nodes that have none.
-    pub fn finish(self, partition: &str) -> Result<Import, Error> {
-        let all_nodes = self.nodes.as_deref().unwrap_or_default();
-        let mut others: BTreeSet<_> = all_nodes.iter().map(nodes::partition).collect();
+    pub fn finish(self, options: &Options) -> Result<Import, Error> {
+        let mut context = self.context(&options.partition)?;
+        let mut nodes = nodes::read(self.nodes.as_deref().unwrap_or_default(), &mut context)?;
+        context.capacity = nodes::capacity(&nodes);
+        let mut queues = self.queues(&mut context)?;
+        let apps = self.apps.as_deref().unwrap_or_default();
+        let mut apps = applications::read(apps, &self.attempts, &mut queues, &mut context)?;
+
+        let calculator = calculator::choose(options, &queues, &nodes, &apps, &mut context);
+        calculator::set_cores(&options.cores, &mut apps, &mut nodes, &mut context)?;
+        limits::hold_back_applications(&queues, &mut apps, calculator, &mut context);
+        let user_limits = limits::of_users(&queues, &apps, calculator, &mut context);
+        queues.note_what_binds(&apps, &mut context);
+
+        let mut candidates = Vec::new();
+        let mut applications = Vec::new();
+        for app in apps {
+            candidates.extend(app.candidates);
+            applications.push(app.message);
+        }
+        if candidates.iter().any(|candidate| !candidate.node_requirements.is_empty()) {
+            nodes.iter_mut().for_each(|node| {
+                drop(node.labels.insert(nodes::HOST_LABEL.into(), node.name.clone()))
+            });
+        }
+        let check_cpu = queues.scheduler == Scheduler::Fair;
+        let queues = queues.finish(user_limits, calculator, &context.capacity);
+        let request = api::EvaluateRequest {
+            cluster: Some(api::ClusterSnapshot {
+                nodes,
+                applications,
+                queues,
+                ..Default::default()
+            }),
+            candidates,
+            calculator: calculator.into(),
+            policy: check_cpu.then(|| api::Policy { check_cpu, ..Default::default() }),
+            ..Default::default()
+        };
+        Ok(Import { request, notes: context.notes.0 })
+    }
+
+    fn context<'a>(&'a self, partition: &'a str) -> Result<Context<'a>, Error> {
+        let mut others: BTreeSet<_> = self.nodes.iter().flatten().map(nodes::partition).collect();
         let named = |partition: &&str| format!("--partition {partition:?}");
         if !others.remove(partition) && !others.is_empty() {
             let choices = some_of(others.iter().map(named));
@@ -97,9 +165,8 @@ impl Importer {
                 "no node is in the partition {partition:?}: choose {choices}"
             )));
         }
-        let mut context =
-            Context { partition, has_other_partitions: !others.is_empty(), notes: Vec::new() };
-        context.note_about(
+        let mut notes = Notes::default();
+        notes.about(
             &format!("this is the partition {partition:?} alone; the others need"),
             others.iter().map(named),
         );
@@ -108,36 +175,53 @@ impl Importer {
             ("apps", self.apps.is_none()),
             ("scheduler", self.scheduler.is_none()),
         ];
-        context.note_about(
+        notes.about(
             "replies that were not given",
             replies.iter().filter(|reply| reply.1).map(|reply| reply.0),
         );
+        Ok(Context { partition, other_partitions: others, capacity: Default::default(), notes })
+    }
 
-        let mut nodes = nodes::read(all_nodes, &mut context)?;
-        let mut queues = queues::Queues::read(self.scheduler.as_ref(), &nodes, &mut context)?;
-        let apps = self.apps.as_deref().unwrap_or_default();
-        let (applications, candidates) =
-            applications::read(apps, &self.attempts, &mut queues, &mut context)?;
-        if candidates.iter().any(|candidate| !candidate.node_requirements.is_empty()) {
-            nodes.iter_mut().for_each(|node| {
-                drop(node.labels.insert(nodes::HOST_LABEL.into(), node.name.clone()))
-            });
-        }
-        let cluster = api::ClusterSnapshot {
-            nodes,
-            applications,
-            queues: queues.finish(),
-            ..Default::default()
+    /// As the reply has them, or as the file would make them.
+    fn queues(&self, context: &mut Context) -> Result<Queues, Error> {
+        let replied = match &self.scheduler {
+            None => Queues::new(Scheduler::Unknown),
+            Some(reply) if reply.get("rootQueue").is_some() => {
+                fair_reply::read(&reply["rootQueue"])?
+            }
+            Some(reply) => match text(&reply["type"]) {
+                "fifoScheduler" => Queues::of_fifo_scheduler(),
+                // The manual's own example names no type.
+                "capacityScheduler" | "" if reply.get("queues").is_some() => {
+                    capacity_reply::read(reply, context)?
+                }
+                other => {
+                    return Err(Error::Content(format!(
+                        "the scheduler {other:?} is not the Capacity, Fair or FIFO Scheduler"
+                    )));
+                }
+            },
         };
-        let request =
-            api::EvaluateRequest { cluster: Some(cluster), candidates, ..Default::default() };
-        Ok(Import { request, notes: context.notes })
+        let Some(xml) = &self.queue_file else { return Ok(replied) };
+        let xml = parse_xml(xml)?;
+        let edited = match xml.root_element() {
+            root if root.has_tag_name("allocations") => fair_file::read(root, &replied, context),
+            root => capacity_file::read(root, &replied, context),
+        };
+        edited?.with_usage_of(replied)
     }
 }
 
+fn parse_xml(xml: &str) -> Result<roxmltree::Document<'_>, Error> {
+    // Hadoop's own files often have an empty `<!DOCTYPE configuration>`.
+    let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
+    roxmltree::Document::parse_with_options(xml.trim_start(), options)
+        .map_err(|error| Error::Content(format!("broken XML: {error}")))
+}
+
 /// The entry of a per-partition list, such as `queueCapacitiesByPartition`.
-fn of_partition<'a>(entries: &'a Value, partition: &str) -> Option<&'a Value> {
-    list(entries)
-        .iter()
-        .find(|entry| json::partition(&entry["partitionName"]).unwrap_or("") == partition)
+fn of_partition<'a>(entries: &'a Value, partition: &str) -> &'a Value {
+    let is_meant =
+        |entry: &&Value| json::partition(&entry["partitionName"]).unwrap_or("") == partition;
+    list(entries).iter().find(is_meant).unwrap_or(&Value::Null)
 }

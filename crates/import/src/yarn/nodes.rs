@@ -59,11 +59,20 @@ pub fn read(all: &[Value], context: &mut Context) -> Result<Vec<api::Node>, Erro
             );
         }
     }
-    context.note_about(
-        "running on several ports, of which only the latest to report is used",
-        doubled,
-    );
+    context
+        .notes
+        .about("running on several ports, of which only the latest to report is used", doubled);
     Ok(nodes)
+}
+
+/// As the engine counts it.
+pub fn capacity(nodes: &[api::Node]) -> api::Resources {
+    let counted = nodes.iter().filter_map(|node| match node.state() {
+        NodeState::Down => None,
+        NodeState::Draining => node.allocated.as_ref(),
+        _ => node.capacity.as_ref(),
+    });
+    counted.flat_map(api::Resources::amounts).collect()
 }
 
 fn read_one(host: &str, node: &Value) -> Result<api::Node, Error> {

@@ -1,261 +1,260 @@
-//! The `scheduler` reply. Queues are named by their full paths, and `root` is the request's root.
+//! The tree of queues, whether it comes from a reply or a file. Queues are named by their full
+//! paths, and `root` is the request's root.
 
 use std::collections::BTreeMap;
 
-use schedpolicy_api::{self as api, ApplicationOrder, CPU, MEMORY, NodeState};
-use serde_json::Value;
+use schedpolicy_api::{self as api, ApplicationOrder, Calculator, Resources};
 
-use super::json::{self, list, number, positive, required, resources, text};
-use super::{Context, of_partition};
+use super::Context;
+use super::amounts::{caps, each, in_every_resource, minus, plus};
+use super::applications::App;
+use super::json::positive;
 use crate::Error;
 
-const ROOT: &str = "root";
-/// Percentages are read to a millionth of the whole, which drops the noise in 30.000002.
-const WHOLE: i128 = 1_000_000;
+pub const ROOT: &str = "root";
 
-#[derive(Default)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scheduler {
+    Capacity,
+    Fair,
+    Fifo,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Order {
+    #[default]
+    Fair,
+    Fifo,
+    /// The Capacity Scheduler's FIFO, the only order in which applications' priorities count.
+    PriorityThenFifo,
+}
+
+#[derive(Clone, Default)]
+pub struct Queue {
+    pub weight: Option<u32>,
+    pub priority: i32,
+    pub guaranteed: Resources,
+    pub maximum: Option<api::ResourceCaps>,
+    /// Set where the amounts are percentages of this.
+    pub sized_for: Option<Resources>,
+    pub order: Order,
+    pub master_limit: Option<Resources>,
+    pub user_master_limit: Option<Resources>,
+    pub users: Option<UserSettings>,
+    pub max_running_applications: Option<i64>,
+    /// Where requests with no label expression go.
+    pub default_partition: String,
+    pub usage: Usage,
+    /// What a note says of the queue, if something waits in it.
+    pub caveats: Vec<&'static str>,
+}
+
+#[derive(Clone)]
+pub struct UserSettings {
+    /// `minimum-user-limit-percent`, as a fraction.
+    pub least_part: f64,
+    /// `user-limit-factor`. Negative: only the queue's maximum limits a user.
+    pub factor: f64,
+    pub weights: BTreeMap<String, f64>,
+}
+
+/// A leaf's. Listed applications are taken out of it.
+#[derive(Clone, Default)]
+pub struct Usage {
+    pub held: Resources,
+    /// Older replies do not tell reservations apart.
+    pub includes_reserved: bool,
+    /// In the Capacity Scheduler, also masters that are let in and have no container yet.
+    pub masters: Resources,
+    pub pending_containers: i64,
+}
+
 pub struct Queues {
-    /// By path. Until applications are taken out of it, `other_allocated` is all that a leaf holds.
-    all: BTreeMap<String, api::Queue>,
-    /// The paths of the leaves, by their last part.
-    leaves: BTreeMap<String, Vec<String>>,
-    /// By path: where requests with no label expression go.
-    default_partitions: BTreeMap<String, String>,
-    /// The FIFO Scheduler has one queue, whatever applications call it.
-    single: bool,
+    pub scheduler: Scheduler,
+    /// By path, without the root.
+    pub all: BTreeMap<String, Queue>,
+    /// With how it is known.
+    pub calculator: Option<(Calculator, &'static str)>,
+    /// By user, over all queues. The empty name stands for every other user.
+    pub max_running_of_users: BTreeMap<String, i64>,
+    pub max_running_applications: Option<i64>,
+    /// The settings are a file's, so what the ResourceManager has decided no longer holds.
+    pub is_edited: bool,
+}
+
+pub fn parent_of(path: &str) -> &str {
+    path.rsplit_once('.').map_or("", |(parent, _)| parent)
+}
+
+/// The path and its ancestors, with the root.
+pub fn ancestry(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |path| Some(parent_of(path)))
+        .take_while(|path| !path.is_empty())
+}
+
+pub fn last_part(path: &str) -> &str {
+    path.rsplit('.').next().unwrap_or(path)
 }
 
 impl Queues {
-    pub fn read(
-        scheduler: Option<&Value>,
-        nodes: &[api::Node],
-        context: &mut Context,
-    ) -> Result<Self, Error> {
-        let mut queues = Self::default();
-        let Some(scheduler) = scheduler else { return Ok(queues) };
-        let counted = nodes.iter().filter_map(|node| match node.state() {
-            NodeState::Down => None,
-            NodeState::Draining => node.allocated.as_ref(),
-            _ => node.capacity.as_ref(),
-        });
-        let capacity = counted.flat_map(api::Resources::amounts).collect();
-        let not_modelled = match text(&scheduler["type"]) {
-            _ if scheduler.get("rootQueue").is_some() => {
-                queues.add_fair(&scheduler["rootQueue"], "")?;
-                "queue weights (the reply has none, so all are 1), maxAMShare, limits on running applications, preemption"
-            }
-            "fifoScheduler" => {
-                queues.single = true;
-                let application_order = ApplicationOrder::Fifo.into();
-                queues.insert(
-                    "",
-                    "default",
-                    true,
-                    api::Queue { application_order, ..Default::default() },
-                );
-                "reservations"
-            }
-            // The manual's own example names no type.
-            "capacityScheduler" | "" if scheduler.get("queues").is_some() => {
-                queues.add_capacity(scheduler, "", &capacity, context.partition)?;
-                "user limits, limits on running applications, borrowing from non-exclusive partitions, reservations, preemption"
-            }
-            other => {
-                return Err(Error::Content(format!(
-                    "the scheduler {other:?} is not the Capacity, Fair or FIFO Scheduler"
-                )));
-            }
-        };
-        context.notes.push(format!("not modelled: {not_modelled}"));
-        Ok(queues)
+    pub fn new(scheduler: Scheduler) -> Self {
+        Self {
+            scheduler,
+            all: BTreeMap::new(),
+            calculator: None,
+            max_running_of_users: BTreeMap::new(),
+            max_running_applications: None,
+            is_edited: false,
+        }
     }
 
-    /// `parent` is a path, or empty for the root. Returns the new queue's path.
-    fn insert(&mut self, parent: &str, name: &str, is_leaf: bool, queue: api::Queue) -> String {
-        let name = name.rsplit('.').next().unwrap_or(name);
-        let path = format!("{}.{name}", if parent.is_empty() { ROOT } else { parent });
-        if is_leaf {
-            self.leaves.entry(name.to_owned()).or_default().push(path.clone());
+    pub fn of_fifo_scheduler() -> Self {
+        let only = Queue { order: Order::Fifo, ..Queue::default() };
+        Self {
+            all: [(format!("{ROOT}.default"), only)].into(),
+            calculator: Some((Calculator::Default, "the FIFO Scheduler has no other")),
+            ..Self::new(Scheduler::Fifo)
         }
-        self.all.insert(
-            path.clone(),
-            api::Queue { name: path.clone(), parent: parent.to_owned(), ..queue },
-        );
-        path
     }
 
-    fn add_capacity(
-        &mut self,
-        parent: &Value,
-        parent_path: &str,
-        capacity: &api::Resources,
-        partition: &str,
-    ) -> Result<(), Error> {
-        for child in list(&parent["queues"]["queue"]) {
-            let name = required(child, "queueName", "a queue")?;
-            let shares = match child.pointer("/capacities/queueCapacitiesByPartition") {
-                // A queue with no entry for a partition cannot use it.
-                Some(entries) => of_partition(entries, partition).unwrap_or(&Value::Null),
-                None if partition.is_empty() => child,
-                None => {
-                    return Err(Error::Content(format!(
-                        "the scheduler reply has no capacities by partition for the queue {name:?}"
-                    )));
-                }
-            };
-            let (guarantee, maximum) =
-                (fraction(&shares["absoluteCapacity"]), fraction(&shares["absoluteMaxCapacity"]));
-            let part = |fraction: i128| {
-                capacity.amounts().map(move |(name, amount)| {
-                    (name, (i128::from(amount) * fraction / WHOLE) as i64)
-                })
-            };
-            let by_priority = text(&parent["orderingPolicyInfo"]) == "priority-utilization";
-            let mut queue = api::Queue {
-                weight: Some(guarantee as u32),
-                priority: number(child, "queuePriority")?.filter(|_| by_priority).unwrap_or(0)
-                    as i32,
-                guaranteed: positive(&part(guarantee).collect()),
-                maximum: (maximum < WHOLE).then(|| caps(part(maximum))),
-                ..Default::default()
-            };
-            let is_leaf = list(&child["queues"]["queue"]).is_empty();
-            if is_leaf {
-                let usage = child
-                    .pointer("/resources/resourceUsagesByPartition")
-                    .map(|entries| of_partition(entries, partition));
-                let [used, masters] = match usage {
-                    Some(usage) => {
-                        ["used", "amUsed"].map(|field| &usage.unwrap_or(&Value::Null)[field])
-                    }
-                    None => [&child["resourcesUsed"], &child["usedAMResource"]],
-                };
-                queue.other_allocated = positive(&resources(used)?);
-                queue.other_master_allocated = positive(&resources(masters)?);
-                queue.master_limit_percent = shares
-                    .get("maxAMLimitPercentage")
-                    .map(|percent| ((fraction(percent) + 5000) / 10_000) as u32);
-                if !text(&child["orderingPolicyInfo"]).to_lowercase().contains("fair") {
-                    queue.set_application_order(ApplicationOrder::Fifo);
-                }
-            }
-            let path = self.insert(parent_path, name, is_leaf, queue);
-            self.default_partitions.extend(
-                json::partition(&child["defaultNodeLabelExpression"])
-                    .map(|label| (path.clone(), label.into())),
-            );
-            self.add_capacity(child, &path, capacity, partition)?;
-        }
-        Ok(())
+    /// All the paths below a queue.
+    pub fn below(&self, path: &str) -> impl Iterator<Item = &String> {
+        let prefix = format!("{path}.");
+        let from_prefix = self.all.range(prefix.clone()..).map(|(path, _)| path);
+        from_prefix.take_while(move |path| path.starts_with(&prefix))
     }
 
-    fn add_fair(&mut self, parent: &Value, parent_path: &str) -> Result<(), Error> {
-        for child in fair_children(parent) {
-            let (maximum, cluster) =
-                (resources(&child["maxResources"])?, resources(&child["clusterResources"])?);
-            let limits: Vec<_> =
-                (cluster.amounts().map(|(name, all)| (name, maximum.amount(name).max(0), all)))
-                    .filter_map(|(name, most, all)| {
-                        (most < all && child.get("maxResources").is_some()).then_some((name, most))
-                    })
-                    .collect();
-            let mut queue = api::Queue {
-                guaranteed: positive(&resources(&child["minResources"])?),
-                maximum: (!limits.is_empty()).then(|| caps(limits.into_iter())),
-                ..Default::default()
-            };
-            let is_leaf = fair_children(child).is_empty();
-            if is_leaf {
-                queue.other_allocated = positive(&resources(&child["usedResources"])?);
-                if text(&child["schedulingPolicy"]).eq_ignore_ascii_case("fifo") {
-                    queue.set_application_order(ApplicationOrder::Fifo);
-                }
+    pub fn children<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a String> {
+        self.below(path).filter(move |below| parent_of(below) == path)
+    }
+
+    pub fn is_leaf(&self, path: &str) -> bool {
+        self.below(path).next().is_none()
+    }
+
+    /// A file's queues, holding what the reply's do.
+    pub fn with_usage_of(mut self, replied: Self) -> Result<Self, Error> {
+        self.is_edited = true;
+        for (path, Queue { usage, .. }) in replied.all {
+            let is_leaf = self.is_leaf(&path);
+            match self.all.get_mut(&path) {
+                Some(queue) if is_leaf => queue.usage = usage,
+                _ if positive(&usage.held).is_none() => {}
+                _ => return Err(not_a_leaf(&path)),
             }
-            let path =
-                self.insert(parent_path, required(child, "queueName", "a queue")?, is_leaf, queue);
-            self.add_fair(child, &path)?;
         }
-        Ok(())
+        Ok(self)
     }
 
     /// The path of the leaf that an application names, in full or by its last part. It is empty if
     /// there are no queues. A leaf made since the reply is added, and named in `added`.
     pub fn resolve(&mut self, name: &str, added: &mut Vec<String>) -> Result<String, Error> {
-        if self.all.is_empty() || self.single {
+        if self.all.is_empty() || self.scheduler == Scheduler::Fifo {
             return Ok(self.all.keys().next().cloned().unwrap_or_default());
         }
-        let (parent, last) = name.rsplit_once('.').unwrap_or(("", name));
-        let paths = [parent.to_owned(), format!("{ROOT}.{parent}")];
-        let is_meant = |path: &&String| {
-            parent.is_empty() || paths.iter().any(|parent| **path == format!("{parent}.{last}"))
-        };
-        match self.leaves.get(last).into_iter().flatten().filter(is_meant).collect::<Vec<_>>()[..] {
-            [path] => Ok(path.clone()),
-            [] => {
-                let parent =
-                    paths.into_iter().find(|path| self.all.contains_key(path)).unwrap_or_default();
-                let path = self.insert(&parent, last, true, api::Queue::default());
-                added.push(path.clone());
-                Ok(path)
-            }
-            ref several => {
-                Err(Error::Content(format!("its queue {name:?} could be any of {several:?}")))
+        let below_root = name.strip_prefix("root.").unwrap_or(name);
+        let path = format!("{ROOT}.{}", if name.is_empty() { "default" } else { below_root });
+        if !name.contains('.') {
+            let is_meant = |path: &&String| last_part(path) == name && self.is_leaf(path);
+            match self.all.keys().filter(is_meant).collect::<Vec<_>>()[..] {
+                [] => {}
+                [path] => return Ok(path.clone()),
+                ref several => {
+                    let problem = format!("its queue {name:?} could be any of {several:?}");
+                    return Err(Error::Content(problem));
+                }
             }
         }
-    }
-
-    pub fn default_partition(&self, path: &str) -> &str {
-        self.default_partitions.get(path).map_or("", String::as_str)
+        let is_known = self.all.contains_key(&path);
+        if !self.is_leaf(&path)
+            || (!is_known && self.is_edited && self.scheduler == Scheduler::Capacity)
+        {
+            return Err(not_a_leaf(&path));
+        }
+        if !is_known {
+            for missing in ancestry(&path).filter(|&path| path != ROOT) {
+                self.all.entry(missing.to_owned()).or_default();
+            }
+            added.push(path.clone());
+        }
+        Ok(path)
     }
 
     /// Takes what an application holds out of what its queue is known to hold besides.
-    pub fn attribute(&mut self, application: &api::Application) {
-        let Some(queue) = self.all.get_mut(&application.queue) else { return };
-        let pairs = [
-            (&mut queue.other_allocated, &application.allocated),
-            (&mut queue.other_master_allocated, &application.master_allocated),
-        ];
-        for (other, held) in pairs {
-            let mut rest = other.take().unwrap_or_default();
-            rest.combine(held.iter().flat_map(api::Resources::amounts), i64::saturating_sub);
-            *other = positive(&rest);
+    pub fn attribute(&mut self, app: &App) {
+        let Some(queue) = self.all.get_mut(&app.message.queue) else { return };
+        let Queue { usage, master_limit, .. } = queue;
+        usage.held = minus(&usage.held, &app.held());
+        if usage.includes_reserved {
+            usage.held = minus(&usage.held, &app.reserved);
+        }
+        if self.scheduler == Scheduler::Capacity {
+            // Masters that were let in start even if the limit has shrunk since.
+            if let Some(limit) = master_limit.as_mut().filter(|_| !self.is_edited) {
+                *limit = each(limit, &usage.masters, i64::max);
+            }
+            usage.masters = minus(&usage.masters, &plus(&app.master_held(), &app.master_asked()));
         }
     }
 
-    pub fn finish(mut self) -> Vec<api::Queue> {
-        // A parent that had no children in the reply may have got one since.
-        let parents: Vec<_> = self.all.values().map(|queue| queue.parent.clone()).collect();
-        for parent in parents {
-            if let Some(queue) = self.all.get_mut(&parent) {
-                (queue.master_limit_percent, queue.application_order) = (None, 0);
-                (queue.other_allocated, queue.other_master_allocated) = (None, None);
+    pub fn note_what_binds(&self, apps: &[App], context: &mut Context) {
+        let mut by_caveat: BTreeMap<&str, std::collections::BTreeSet<&str>> = BTreeMap::new();
+        for app in apps.iter().filter(|app| !app.candidates.is_empty()) {
+            for (path, queue) in
+                ancestry(&app.message.queue).filter_map(|path| self.all.get_key_value(path))
+            {
+                for caveat in &queue.caveats {
+                    by_caveat.entry(caveat).or_default().insert(path);
+                }
             }
         }
-        self.all.into_values().collect()
+        by_caveat.into_iter().for_each(|(caveat, paths)| context.notes.about(caveat, paths));
+    }
+
+    pub fn finish(
+        self,
+        mut user_limits: BTreeMap<String, Vec<api::UserLimit>>,
+        calculator: Calculator,
+        capacity: &Resources,
+    ) -> Vec<api::Queue> {
+        let message = |(path, queue): (&String, &Queue)| {
+            let for_any = api::Queue {
+                name: path.clone(),
+                parent: Some(parent_of(path)).filter(|&parent| parent != ROOT).unwrap_or("").into(),
+                weight: queue.weight,
+                priority: queue.priority,
+                guaranteed: positive(&queue.guaranteed),
+                maximum: queue.maximum.clone(),
+                sized_for: queue.sized_for.clone(),
+                ..Default::default()
+            };
+            if !self.is_leaf(path) {
+                return for_any;
+            }
+            // Under Default the limit's other amounts mean nothing, but Dominant may be tried on it.
+            let master_limit = queue.master_limit.as_ref().map(|limit| match calculator {
+                Calculator::Dominant => limit.clone(),
+                _ => in_every_resource(limit, capacity, calculator),
+            });
+            let order = if queue.order == Order::Fair {
+                ApplicationOrder::Unspecified
+            } else {
+                ApplicationOrder::Fifo
+            };
+            api::Queue {
+                application_order: order.into(),
+                other_allocated: positive(&queue.usage.held),
+                other_master_allocated: positive(&queue.usage.masters),
+                master_maximum: master_limit.and_then(|limit| caps(&limit, capacity)),
+                user_limits: user_limits.remove(path).unwrap_or_default(),
+                ..for_any
+            }
+        };
+        self.all.iter().map(message).collect()
     }
 }
 
-/// A list in 2.7, and wrapped in an object since.
-fn fair_children(queue: &Value) -> &[Value] {
-    let children = &queue["childQueues"];
-    if children.as_object().is_some_and(|object| !object.contains_key("queueName")) {
-        list(&children["queue"])
-    } else {
-        list(children)
-    }
-}
-
-fn fraction(percent: &Value) -> i128 {
-    let percent = percent.as_f64().or(text(percent).parse().ok()).unwrap_or(0.0);
-    ((percent * (WHOLE / 100) as f64).round() as i128).clamp(0, WHOLE)
-}
-
-fn caps<'a>(amounts: impl Iterator<Item = (&'a str, i64)>) -> api::ResourceCaps {
-    let mut extended: BTreeMap<_, _> =
-        amounts.map(|(name, amount)| (name.to_owned(), amount)).collect();
-    api::ResourceCaps {
-        memory_bytes: extended.remove(MEMORY),
-        cpu_millis: extended.remove(CPU),
-        extended,
-    }
+fn not_a_leaf(path: &str) -> Error {
+    Error::Content(format!("the queue {path:?} has applications, so it must be there as a leaf"))
 }

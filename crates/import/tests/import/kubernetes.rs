@@ -2,7 +2,7 @@ use schedpolicy_api::{Candidate, NodeState, Resources};
 use schedpolicy_import::{Import, kubernetes::Importer};
 use serde_json::{Value, json};
 
-use crate::{encodings, message};
+use crate::{encodings, message, plan, read};
 
 fn import_files(label: Option<&str>, files: &[&[u8]]) -> Result<Import, String> {
     let mut importer = Importer::new(label.map(str::to_owned));
@@ -127,11 +127,13 @@ fn selectors_affinity_taints_and_tolerations_carry_over() {
         "matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n"]}],
     });
     let tolerations = json!([{"operator": "Exists"}, {"key": "k", "effect": "NoSchedule"}, {"key": "node.kubernetes.io/not-ready", "operator": "Exists", "effect": "NoExecute"}]);
+    let usual = candidate(pod("p", json!({"tolerations": [tolerations[2]]})));
+    assert_eq!(usual.tolerations, []);
     let spec = json!({"nodeSelector": {"disk": "ssd"}, "affinity": node_affinity(json!([term])), "tolerations": tolerations});
     let expected = message!({
         "id": "ns/p", "application": "ns", "resources": asked("1", "1Gi"), "node": "n",
         "nodeRequirements": [{"key": "disk", "operator": "OPERATOR_IN", "values": ["ssd"]}, {"key": "zone", "operator": "OPERATOR_NOT_IN", "values": ["a"]}],
-        "tolerations": [{}, {"key": "k", "value": "", "effect": "NoSchedule"}],
+        "tolerations": [{}, {"key": "k", "value": "", "effect": "NoSchedule"}, {"key": "node.kubernetes.io/not-ready", "effect": "NoExecute"}],
     });
     assert_eq!(candidate(pod("p", spec)), expected);
 
@@ -161,7 +163,6 @@ fn what_is_not_modelled_is_named_and_preferences_are_not() {
             json!({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}),
             "topologySpreadConstraints",
         ),
-        (json!({"containers": [{"ports": [{"containerPort": 1, "hostPort": 1}]}]}), "hostPort"),
         (
             json!({"volumes": [{"name": "v", "persistentVolumeClaim": {}}]}),
             "volumes.persistentVolumeClaim",
@@ -179,7 +180,7 @@ fn what_is_not_modelled_is_named_and_preferences_are_not() {
         let Import { request, notes } = import(&[pod("p", spec)]);
         assert_eq!(request.candidates[0].unmodelled_constraint, constraint);
         assert_eq!(
-            notes.contains(&format!("never placed, because {constraint} is not modelled: ns/p")),
+            notes.contains(&format!("never shown as placed, because of {constraint}: ns/p")),
             !constraint.is_empty()
         );
     }
@@ -269,4 +270,161 @@ fn a_wrong_file_is_told_what_was_expected() {
         let error = import_files(None, &[text.as_bytes()]).unwrap_err();
         assert!(error.contains("expected the output of `kubectl get nodes,pods"), "{error}");
     }
+}
+
+fn input(names: &[&str]) -> Import {
+    let texts: Vec<_> =
+        names.iter().map(|name| read(&format!("inputs/kubernetes/{name}"))).collect();
+    import_files(None, &texts.iter().map(String::as_bytes).collect::<Vec<_>>()).unwrap()
+}
+
+/// The node of each grant.
+fn placed(import: &Import) -> Vec<String> {
+    plan(import).grants.into_iter().map(|grant| grant.node).collect()
+}
+
+#[test]
+fn inputs_as_people_have_them_are_read_and_planned_rightly() {
+    for (names, granted, pending, note) in [
+        (&["limits-only.node.json", "limits-only.pod.yaml"][..], 0, 1, ""),
+        (&["pod-group.json"], 0, 2, "sizes of these pod groups are unknown"),
+        (&["bound-but-pending.json"], 0, 0, "wait to start there: team/web (ImagePullBackOff)"),
+        (&["notready-tolerated.json"], 1, 0, ""),
+        (&["init-host-port.json"], 1, 0, ""),
+        (&["first-page.json"], 0, 1, "a list is cut short"),
+        (&["cluster-info-dump.txt"], 1, 0, ""),
+        (&["bare-array.json"], 1, 0, ""),
+        (&["no-kind.json"], 1, 0, ""),
+        (&["limits-only.node.json", "empty-affinity.yaml"], 1, 0, ""),
+        (&["other-kind.json"], 1, 0, "skipped: ResourceSlice"),
+    ] {
+        let import = input(names);
+        let answer = plan(&import);
+        assert_eq!((answer.grants.len(), answer.pending.len()), (granted, pending), "{names:?}");
+        assert!(
+            import.notes.concat().contains(note) && import.notes.is_empty() == note.is_empty(),
+            "{:?}",
+            import.notes
+        );
+    }
+}
+
+#[test]
+fn the_order_of_an_objects_keys_does_not_matter() {
+    let items = [node("n", json!({}), "True"), pod("p", json!({"priority": 3}))];
+    let reversed = items
+        .each_ref()
+        .map(|item| Value::from_iter(item.as_object().unwrap().clone().into_iter().rev()));
+    assert_eq!(import(&reversed), import(&items));
+}
+
+fn in_zone(name: &str, zone: &str) -> Value {
+    let mut node = node(name, json!({}), "True");
+    node["metadata"]["labels"] = json!({"topology.kubernetes.io/zone": zone});
+    node
+}
+
+#[test]
+fn a_host_port_is_held_by_one_pod_on_each_node() {
+    let on_port = |name, port: Value, mut spec: Value| {
+        spec["containers"] = json!([{"name": "c", "ports": [port]}]);
+        pod(name, spec)
+    };
+    let import = import(&[
+        in_zone("m", "a"),
+        in_zone("n", "a"),
+        on_port("running", json!({"hostPort": 80}), json!({"nodeName": "m"})),
+        on_port("a", json!({"containerPort": 80}), json!({"hostNetwork": true})),
+        on_port("b", json!({"hostPort": 80, "protocol": "TCP"}), json!({})),
+        on_port("c", json!({"hostPort": 80, "protocol": "UDP"}), json!({})),
+    ]);
+    let answer = plan(&import);
+    assert_eq!(answer.grants.iter().find(|grant| grant.candidate_id == "ns/a").unwrap().node, "n");
+    assert_eq!(answer.grants.len(), 2);
+    assert_eq!(answer.pending[0].summary, "0 of 2 nodes: 2 lack hostPort/80");
+}
+
+#[test]
+fn a_claim_is_followed_to_its_volume_or_its_class() {
+    let zone =
+        |name| json!([{"key": "topology.kubernetes.io/zone", "operator": "In", "values": [name]}]);
+    let object = |kind, name, spec| json!({"kind": kind, "metadata": {"name": name, "namespace": "ns"}, "spec": spec});
+    let class = |name, mode, default: bool| {
+        let annotations =
+            json!({"storageclass.kubernetes.io/is-default-class": default.to_string()});
+        let topologies =
+            json!([{"matchLabelExpressions": zone("c")}, {"matchLabelExpressions": zone("d")}]);
+        json!({"kind": "StorageClass", "metadata": {"name": name, "annotations": annotations}, "volumeBindingMode": mode, "allowedTopologies": topologies})
+    };
+    let affinity = json!({"nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": zone("b")}]}}});
+    for (claim, nodes, unmodelled) in [
+        (json!({"volumeName": "zonal"}), &["in-b"][..], ""),
+        (json!({"volumeName": "anywhere"}), &["in-a"], ""),
+        (json!({}), &["in-d"], ""),
+        (json!({"storageClassName": "eager"}), &[], "a claim that must be bound first"),
+        (json!({"volumeName": "missing"}), &[], "a volume that is not in the input"),
+    ] {
+        let import = import(&[
+            in_zone("in-a", "a"),
+            in_zone("in-b", "b"),
+            in_zone("in-d", "d"),
+            object("PersistentVolume", "zonal", affinity.clone()),
+            object("PersistentVolume", "anywhere", json!({})),
+            class("lazy", "WaitForFirstConsumer", true),
+            class("eager", "Immediate", false),
+            object("PersistentVolumeClaim", "data", claim),
+            pod(
+                "db",
+                json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}),
+            ),
+        ]);
+        assert_eq!(placed(&import), nodes);
+        assert_eq!(import.request.candidates[0].unmodelled_constraint, unmodelled);
+        assert_eq!(import.request.cluster.unwrap().nodes[0].rack, "a");
+    }
+}
+
+#[test]
+fn a_manifest_becomes_a_candidate_and_a_live_workload_does_not() {
+    let template =
+        json!({"spec": {"containers": [container("c", "3", "1Gi")], "tolerations": null}});
+    let workload = |kind, mut spec: Value| {
+        spec["template"] = template.clone();
+        json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "web"}, "spec": spec})
+    };
+    let counts = |items: &[Value]| {
+        import(items).request.candidates.iter().map(Candidate::count).collect::<Vec<_>>()
+    };
+    let mut deployment = workload("Deployment", json!({"replicas": 3}));
+    assert_eq!(placed(&import(&[in_zone("n", "a"), deployment.clone()])), ["n", "n"]);
+    assert_eq!(counts(&[deployment.clone(), workload("StatefulSet", json!({}))]), [3, 1]);
+    assert_eq!(counts(&[workload("Job", json!({"parallelism": 8, "completions": 5}))]), [5]);
+    assert!(counts(&[workload("Deployment", json!({"replicas": 0}))]).is_empty());
+    deployment["metadata"]["uid"] = "1".into();
+    assert!(counts(&[deployment]).is_empty());
+}
+
+#[test]
+fn a_pod_group_is_a_gang_of_as_many_as_it_still_needs() {
+    let gangs = |size: u32, running: u32| {
+        let member = |index: u32| {
+            let mut pod = pod(
+                &format!("p{index}"),
+                if index < running { json!({"nodeName": "n"}) } else { json!({}) },
+            );
+            pod["metadata"]["labels"] = json!({"scheduling.x-k8s.io/pod-group": "g"});
+            pod
+        };
+        let group = json!({"kind": "PodGroup", "metadata": {"name": "g", "namespace": "ns"}, "spec": {"minMember": size}});
+        let candidates =
+            import(&(0..3).map(member).chain([group]).collect::<Vec<_>>()).request.candidates;
+        candidates
+            .into_iter()
+            .map(|candidate| candidate.gang + &candidate.unmodelled_constraint)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(gangs(3, 0), ["g", "g", "g"]);
+    assert_eq!(gangs(2, 0), ["g", "g", ""]);
+    assert_eq!(gangs(2, 1), ["g", ""]);
+    assert_eq!(gangs(4, 2), ["only 3 of the 4 pods of g exist"]);
 }

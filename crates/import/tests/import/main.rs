@@ -4,6 +4,19 @@ mod kubernetes;
 mod request_files;
 mod yarn;
 
+use schedpolicy_api::{EvaluateRequest, PlanRequest, PlanResponse};
+
+/// A file below the project's `tests`.
+fn read(path: &str) -> String {
+    std::fs::read_to_string(format!("{}/../../tests/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+fn plan(import: &schedpolicy_import::Import) -> PlanResponse {
+    let EvaluateRequest { cluster, candidates, policy, calculator, .. } = import.request.clone();
+    let request = PlanRequest { cluster, candidates, policy, calculator, ..Default::default() };
+    schedpolicy_engine::Engine::default().plan(&request).unwrap()
+}
+
 /// The same text as editors and shells save it.
 fn encodings(text: &str) -> Vec<Vec<u8>> {
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));

@@ -1,254 +1,382 @@
-use schedpolicy_api::{ClusterSnapshot, NodeState};
-use schedpolicy_import::{Import, yarn::Importer};
+//! `tests/yarn` has a real ResourceManager's replies, and what it granted next. `tests/inputs/yarn`
+//! has made-up replies, each for one fault.
+
+use std::collections::BTreeMap;
+
+use schedpolicy_api::{self as api, Calculator, NodeState, Reason};
+use schedpolicy_import::Import;
+use schedpolicy_import::yarn::{Importer, Options};
 use serde_json::{Value, json};
 
-use crate::{encodings, message};
+use crate::{encodings, message, plan, read};
+
+fn import_with(
+    options: &Options,
+    files: impl IntoIterator<Item = impl AsRef<[u8]>>,
+) -> Result<Import, String> {
+    let mut importer = Importer::default();
+    let read = files.into_iter().try_for_each(|file| importer.read(file.as_ref()));
+    read.and_then(|()| importer.finish(options)).map_err(|error| error.to_string())
+}
 
 fn import_files(
     partition: &str,
     files: impl IntoIterator<Item = impl AsRef<[u8]>>,
 ) -> Result<Import, String> {
-    let mut importer = Importer::default();
-    let read = files.into_iter().try_for_each(|file| importer.read(file.as_ref()));
-    read.and_then(|()| importer.finish(partition)).map_err(|error| error.to_string())
+    import_with(&Options { partition: partition.into(), ..Options::default() }, files)
 }
 
-fn import(partition: &str, replies: &[Value]) -> Result<Import, String> {
-    import_files(partition, replies.iter().map(Value::to_string))
+fn input(name: &str, partition: &str) -> Import {
+    import_files(partition, [read(&format!("inputs/yarn/{name}.json"))]).unwrap()
 }
 
-fn cluster(replies: &[Value]) -> ClusterSnapshot {
-    import("", replies).unwrap().request.cluster.unwrap()
+fn recorded(name: &str) -> [String; 3] {
+    ["nodes", "apps", "scheduler"].map(|reply| read(&format!("yarn/{name}/{reply}.json")))
 }
 
-fn node(host: &str, port: u32, state: &str) -> Value {
-    json!({
-        "id": format!("{host}:{port}"), "nodeHostName": host, "rack": "/r", "state": state, "lastHealthUpdate": port,
-        "usedMemoryMB": 1024, "availMemoryMB": 101_376, "usedVirtualCores": 12, "availableVirtualCores": -2,
-    })
+/// A recording, after a change to its nodes, apps and scheduler replies.
+fn changed(name: &str, change: impl FnOnce([&mut Value; 3])) -> Result<Import, String> {
+    let [mut nodes, mut apps, mut scheduler] =
+        recorded(name).map(|text| serde_json::from_str::<Value>(&text).unwrap());
+    change([
+        &mut nodes["nodes"]["node"],
+        &mut apps["apps"],
+        &mut scheduler["scheduler"]["schedulerInfo"],
+    ]);
+    import_files("", [nodes, apps, scheduler].map(|reply| reply.to_string()))
 }
 
-fn nodes(list: Value) -> Value {
-    json!({"nodes": {"node": list}})
+fn granted_by_queue(import: &Import) -> BTreeMap<String, i64> {
+    let applications = &import.request.cluster.as_ref().unwrap().applications;
+    let mut counts = BTreeMap::new();
+    for grant in plan(import).grants {
+        let owner =
+            applications.iter().find(|app| grant.candidate_id.starts_with(&app.id)).unwrap();
+        *counts.entry(owner.queue.clone()).or_default() += 1;
+    }
+    counts
 }
 
-fn apps(list: Value) -> Value {
-    json!({"apps": {"app": list}})
+fn nodes_granted(import: &Import) -> Vec<String> {
+    plan(import).grants.into_iter().map(|grant| grant.node).collect()
 }
 
-fn capacity_scheduler(queues: Value) -> Value {
-    json!({"scheduler": {"schedulerInfo": {"type": "capacityScheduler", "queueName": "root", "queues": {"queue": queues}}}})
+fn notes(import: &Import) -> String {
+    import.notes.join("\n")
+}
+
+#[test]
+fn plan_predicts_what_the_stock_scheduler_granted() {
+    for (name, file, calculator) in [
+        ("capacity-percent", None, Calculator::Default),
+        ("capacity-weight", None, Calculator::Dominant),
+        ("capacity-absolute", None, Calculator::Dominant),
+        ("capacity-waiting", None, Calculator::Default),
+        ("fair", None, Calculator::Default),
+        ("edited-capacity", Some("capacity-scheduler.xml"), Calculator::Default),
+        ("edited-absolute", Some("capacity-scheduler.xml"), Calculator::Dominant),
+        ("edited-fair", Some("fair-scheduler.xml"), Calculator::Default),
+    ] {
+        let file = file.map(|file| read(&format!("yarn/{name}/{file}")));
+        let import = import_files("", recorded(name).into_iter().chain(file)).unwrap();
+        assert_eq!(import.request.calculator(), calculator, "{name}");
+        let granted: BTreeMap<String, i64> =
+            serde_json::from_str(&read(&format!("yarn/{name}/granted.txt"))).unwrap();
+        let predicted = granted_by_queue(&import);
+        for (queue, count) in &granted {
+            assert!(
+                (count - predicted.get(queue).unwrap_or(&0)).abs() <= 1,
+                "{name}: {granted:?} {predicted:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn limits_bind_as_they_do_in_hadoop() {
+    for (name, partition, granted, reason) in [
+        ("waiting-master", "", 1, None),
+        ("absolute-maximum", "", 20, None),
+        ("labelled-master-limit", "gpu", 1, Some(Reason::OverMasterLimit)),
+        ("reserved", "", 1, None),
+        ("user-limit", "", 1, Some(Reason::OverUserLimit)),
+        ("fair-max-apps", "", 0, Some(Reason::UnmodelledConstraint)),
+        ("fair-cpu", "", 4, Some(Reason::NoEligibleNode)),
+        ("default-calculator", "", 24, Some(Reason::NoEligibleNode)),
+        ("half-maximum", "", 0, Some(Reason::OverQueueMaximum)),
+    ] {
+        let answer = plan(&input(name, partition));
+        assert_eq!(
+            (answer.grants.len(), answer.pending.first().map(api::Pending::reason)),
+            (granted, reason),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn order_and_places_are_hadoops() {
+    assert_eq!(nodes_granted(&input("system-blacklist", "")), ["good"]);
+    assert_eq!(nodes_granted(&input("host-counts", "")), ["h1", "h2"]);
+    let grants = plan(&input("fair-priority", "")).grants;
+    assert_eq!(
+        grants.iter().map(|grant| &grant.candidate_id[..18]).collect::<Vec<_>>(),
+        ["application_1_0002"; 2]
+    );
+    assert_eq!(
+        granted_by_queue(&input("fair-weights", "")),
+        message!({"root.prod": 24, "root.dev": 8})
+    );
+}
+
+#[test]
+fn notes_name_what_binds_and_nothing_else() {
+    for (name, partition, note) in [
+        ("no-ordering-policy", "", "no ordering policy, so FIFO is assumed: root.q"),
+        ("fair-max-apps", "", "held back by maxApps of root.etl: application_1700000000000_0002"),
+        ("user-limit", "", "more than their user limit: u1 in root.etl"),
+        ("default-calculator", "", "Default: some nodes have handed out more vcores"),
+        ("one-vcore", "", "rewrites every request to 1 vcore"),
+        ("requests-not-listed", "", "`apps` does not list them: 40 in root.etl"),
+        ("all-nodes-labelled", "CORE", "8 containers ask for no label"),
+        ("reserved", "", "reservations are given up"),
+    ] {
+        assert!(notes(&input(name, partition)).contains(note), "{name}");
+    }
+    assert_eq!(
+        input("absolute-maximum", "").notes,
+        ["the calculator is Dominant: some containers have more than 1 vcore"]
+    );
+    for (name, partition, count) in
+        [("requests-not-listed", "", 40), ("all-nodes-labelled", "CORE", 8)]
+    {
+        assert_eq!(plan(&input(name, partition)).pending[0].count, count);
+    }
+}
+
+#[test]
+fn no_queue_is_lost() {
+    let queues = |name| input(name, "").request.cluster.unwrap().queues;
+    let names = |name| queues(name).into_iter().map(|queue| queue.name).collect::<Vec<_>>();
+    assert_eq!(names("fair27-repeated-keys"), ["root.p", "root.p.a", "root.p.b"]);
+    assert_eq!(
+        names("unlisted-queue"),
+        ["root.default", "root.o", "root.team", "root.team.default"]
+    );
+    assert_eq!(queues("unlisted-queue")[0].weight, Some(700_000));
+}
+
+#[test]
+fn percentages_follow_the_size_of_the_cluster_and_absolute_amounts_do_not() {
+    let grown = |mut import: Import| {
+        let nodes = &mut import.request.cluster.as_mut().unwrap().nodes;
+        let like = api::Node { allocated: None, ..nodes[1].clone() };
+        nodes.extend(
+            (0..10).map(|index| api::Node { name: format!("new-{index}"), ..like.clone() }),
+        );
+        granted_by_queue(&import)
+    };
+    assert_eq!(grown(input("half-maximum", ""))["root.etl"], 40);
+    let absolute = import_files("", recorded("capacity-absolute")).unwrap();
+    assert_eq!(granted_by_queue(&absolute), grown(absolute));
+}
+
+#[test]
+fn real_cores_can_be_given_by_queue_or_application() {
+    let with = |name: &str| {
+        let options = Options { cores: vec![(name.into(), 4000)], ..Options::default() };
+        import_with(&options, [read("inputs/yarn/one-vcore.json")]).map(|import| import.request)
+    };
+    let request = with("etl").unwrap();
+    assert_eq!(request.candidates[0].resources, message!({"memory": "8Gi", "cpu": 4}));
+    let cluster = request.cluster.as_ref().unwrap();
+    assert_eq!(cluster.nodes[0].allocated, message!({"memory": "18Gi", "cpu": 9}));
+    assert_eq!(cluster.applications[0].allocated, cluster.nodes[0].allocated);
+    for name in ["root.etl", "job-1", "application_1700000000000_0001"] {
+        assert_eq!(with(name).unwrap(), request);
+    }
+    assert!(with("elt").unwrap_err().contains("\"elt\" is no application"));
 }
 
 #[test]
 fn a_host_is_one_node_in_its_best_state() {
-    let list = json!([
-        node("a", 1, "RUNNING"),
-        node("a", 2, "LOST"),
-        node("b", 1, "DECOMMISSIONING"),
-        node("c", 1, "UNHEALTHY")
-    ]);
-    let nodes = cluster(&[nodes(list)]).nodes;
-    assert_eq!(
-        nodes[0],
-        message!({"name": "a", "rack": "/r", "capacity": {"memory": "100Gi", "cpu": 10}, "allocated": {"memory": "1Gi", "cpu": 12}})
-    );
-    assert_eq!(
-        nodes[1..].iter().map(|node| node.state()).collect::<Vec<_>>(),
-        [NodeState::Draining, NodeState::Down]
-    );
+    let import = changed("fair", |[nodes, ..]| {
+        let entries =
+            [("a", "RUNNING"), ("a", "LOST"), ("b", "DECOMMISSIONING"), ("c", "UNHEALTHY")];
+        for (index, (host, state)) in entries.into_iter().enumerate() {
+            (nodes[index]["nodeHostName"], nodes[index]["state"]) = (host.into(), state.into());
+        }
+    });
+    let nodes = import.unwrap().request.cluster.unwrap().nodes;
+    let states: Vec<_> = nodes.iter().map(api::Node::state).collect();
+    assert_eq!(states, [NodeState::Unspecified, NodeState::Draining, NodeState::Down]);
 }
 
 #[test]
 fn custom_types_are_read_in_their_units() {
-    let types = json!([
-        {"name": "memory-mb", "units": "Mi", "value": 2048, "maximumAllocation": 9_223_372_036_854_776_000_u64},
-        {"name": "vcores", "units": "", "value": 4},
-        {"name": "yarn.io/gpu", "units": "", "value": 2},
-        {"name": "disk", "units": "G", "value": 5},
-    ]);
-    let mut node = node("a", 1, "RUNNING");
-    node["totalResource"] = json!({"memory": 2048, "vCores": 4, "resourceInformations": {"resourceInformation": types}});
+    let import = changed("capacity-weight", |[nodes, ..]| {
+        *nodes = nodes[0].take();
+        let types = &mut nodes["totalResource"]["resourceInformations"]["resourceInformation"];
+        types.as_array_mut().unwrap().push(json!({"name": "disk", "units": "G", "value": 5}));
+    });
     assert_eq!(
-        cluster(&[nodes(node)]).nodes[0].capacity,
-        message!({"memory": "2Gi", "cpu": 4, "extended": {"yarn.io/gpu": 2, "disk": "5G"}})
+        import.unwrap().request.cluster.unwrap().nodes[0].capacity,
+        message!({"memory": "64Gi", "cpu": 32, "extended": {"yarn.io/gpu": 8, "disk": "5G"}})
     );
 }
 
 #[test]
-fn no_applications_may_be_said_in_several_ways() {
+fn what_unlisted_applications_hold_stays_with_their_queues() {
     let finished =
-        apps(json!({"id": "application_1_0001", "state": "FINISHED", "allocatedMB": -1}));
-    for reply in [json!({"apps": null}), json!({"apps": {}}), apps(json!([])), finished] {
-        assert_eq!(cluster(&[reply]).applications, []);
-    }
-}
-
-#[test]
-fn capacity_queues_get_paths_shares_and_what_their_unlisted_applications_hold() {
-    let leaf = |capacity: f64| json!({"queueName": "etl", "absoluteCapacity": capacity, "absoluteMaxCapacity": 100, "resourcesUsed": {"memory": 3072, "vCores": 3}});
-    let mut fair = leaf(70.0);
-    fair["orderingPolicyInfo"] = "FairOrderingPolicy".into();
-    let scheduler = capacity_scheduler(json!([
-        {"queueName": "a", "absoluteCapacity": 30.000002, "absoluteMaxCapacity": 50, "queues": {"queue": leaf(30.0)}},
-        {"queueName": "b", "absoluteCapacity": 70, "absoluteMaxCapacity": 100, "queues": {"queue": [fair]}},
-    ]));
-    let app = |queue| {
-        apps(
-            json!({"id": "application_1_0001", "state": "RUNNING", "queue": queue, "allocatedMB": 1024, "allocatedVCores": 1}),
-        )
-    };
-    let replies = |queue| [app(queue), scheduler.clone(), nodes(node("n", 1, "RUNNING"))];
-    let ClusterSnapshot { queues, applications, .. } = cluster(&replies("root.a.etl"));
-    let (thirty, seventy) =
-        (json!({"memory": "30Gi", "cpu": 3}), json!({"memory": "70Gi", "cpu": 7}));
-    let expected: Vec<schedpolicy_api::Queue> = message!([
-        {"name": "root.a", "weight": 300_000, "guaranteed": thirty, "maximum": {"memory": "50Gi", "cpu": 5}},
-        {"name": "root.a.etl", "parent": "root.a", "weight": 300_000, "guaranteed": thirty, "applicationOrder": "APPLICATION_ORDER_FIFO", "otherAllocated": {"memory": "2Gi", "cpu": 2}},
-        {"name": "root.b", "weight": 700_000, "guaranteed": seventy},
-        {"name": "root.b.etl", "parent": "root.b", "weight": 700_000, "guaranteed": seventy, "otherAllocated": {"memory": "3Gi", "cpu": 3}},
-    ]);
-    assert_eq!(queues, expected);
-    assert_eq!(applications[0].queue, "root.a.etl");
-    assert!(
-        import("", &replies("etl"))
-            .unwrap_err()
-            .contains(r#"could be any of ["root.a.etl", "root.b.etl"]"#)
-    );
-    assert!(
-        import("", &replies("root.b.new")).unwrap().notes.contains(
-            &"queues that the scheduler reply lacks were added with default settings: root.b.new"
-                .into()
-        )
-    );
-}
-
-#[test]
-fn fair_queues_read_alike_in_both_layouts() {
-    let all = json!({"memory": 8192, "vCores": 8});
-    let leaf = json!({"queueName": "root.p.q", "schedulingPolicy": "FIFO", "minResources": {"memory": 1024, "vCores": 0}, "maxResources": {"memory": 4096, "vCores": 8}, "clusterResources": all});
-    let expected: Vec<schedpolicy_api::Queue> = message!([
-        {"name": "root.p"},
-        {"name": "root.p.q", "parent": "root.p", "guaranteed": {"memory": "1Gi"}, "maximum": {"memory": "4Gi"}, "applicationOrder": "APPLICATION_ORDER_FIFO"},
-    ]);
-    for wrap in [|queue| json!([queue]), |queue| json!({"queue": [queue]}), |queue: Value| queue] {
-        let parent = json!({"queueName": "root.p", "maxResources": all, "clusterResources": all, "childQueues": wrap(leaf.clone())});
-        let reply = json!({"scheduler": {"schedulerInfo": {"type": "fairScheduler", "rootQueue": {"queueName": "root", "childQueues": wrap(parent)}}}});
-        assert_eq!(cluster(&[reply]).queues, expected);
-    }
-}
-
-fn entry(priority: Value, name: &str, count: u32, relax: bool) -> Value {
-    json!({"priority": priority, "resourceName": name, "numContainers": count, "relaxLocality": relax, "capability": {"memory": 1024, "virtualCores": 1}})
-}
-
-#[test]
-fn a_requests_entries_become_one_candidate_with_its_locality() {
-    let strict = || json!({"priority": 2});
-    let entries = [
-        entry(json!(1), "h1", 3, true),
-        entry(json!(1), "/r1", 3, true),
-        entry(json!(1), "gone", 0, true),
-        entry(json!(1), "*", 3, true),
-        entry(strict(), "h2", 1, true),
-        entry(strict(), "/inferred", 1, false),
-        entry(strict(), "*", 1, false),
-        entry(json!(3), "*", 0, true),
-        json!({"priority": 4, "allocationRequestId": 7, "numContainers": 2, "relaxLocality": false, "placementConstraint": "notin,node,web"}),
-    ];
-    let candidates =
-        import("", &[apps(json!({"id": "a", "state": "RUNNING", "resourceRequests": entries}))])
+        json!({"app": {"id": "application_1_0001", "state": "FINISHED", "allocatedMB": -1}});
+    for none in [Value::Null, json!({}), json!({"app": []}), finished] {
+        let cluster = changed("capacity-percent", |[_, apps, _]| *apps = none)
             .unwrap()
             .request
-            .candidates;
-    let size = json!({"memory": "1Gi", "cpu": 1});
-    let expected: Vec<schedpolicy_api::Candidate> = message!([
-        {"id": "a/1/0", "application": "a", "priorityRank": 1, "count": 3, "resources": size, "locality": {"nodes": ["h1"], "racks": ["/r1"]}},
-        {"id": "a/2/0", "application": "a", "priorityRank": 2, "count": 1, "resources": size, "locality": {"nodes": ["h2"], "strict": true}},
-        {"id": "a/4/7", "application": "a", "priorityRank": 4, "count": 2, "unmodelledConstraint": "placementConstraint"},
-    ]);
-    assert_eq!(candidates, expected);
+            .cluster
+            .unwrap();
+        assert!(
+            cluster.applications.iter().all(|application| application.id.ends_with("/unlisted"))
+        );
+        assert_eq!(cluster.queues[0].other_allocated, message!({"memory": "13Gi", "cpu": 7}));
+    }
+    let whole = import_files("", recorded("capacity-waiting")).unwrap().request.cluster.unwrap();
+    assert!(
+        whole
+            .queues
+            .iter()
+            .all(|queue| queue.other_allocated.is_none() && queue.other_master_allocated.is_none())
+    );
 }
 
 #[test]
-fn the_latest_attempts_blacklist_binds_all_and_the_systems_only_the_master() {
-    let app = |number: u32, state| json!({"id": format!("application_9_000{number}"), "state": state, "resourceRequests": entry(json!(0), "*", 1, true)});
+fn a_short_queue_name_must_be_unambiguous() {
+    let import = changed("capacity-percent", |[_, apps, scheduler]| {
+        apps["app"] = json!({"id": "a", "state": "RUNNING", "queue": "train"});
+        let queues = scheduler["queues"]["queue"].as_array_mut().unwrap();
+        queues.iter_mut().find(|queue| queue["queueName"] == "etl").unwrap()["queueName"] =
+            "train".into();
+    });
+    assert!(
+        import.unwrap_err().contains(r#"could be any of ["root.research.train", "root.train"]"#)
+    );
+}
+
+fn candidates(entries: Value) -> Vec<api::Candidate> {
+    let reply = json!({"app": {"id": "a", "state": "RUNNING", "resourceRequests": entries}});
+    import_files("", [reply.to_string()]).unwrap().request.candidates
+}
+
+fn entry(name: &str, count: u32, relax: bool) -> Value {
+    json!({"priority": {"priority": 1}, "resourceName": name, "numContainers": count, "relaxLocality": relax})
+}
+
+#[test]
+fn no_place_gets_more_containers_than_are_wanted_there() {
+    for (total, wanted) in
+        [(3, [3, 3, 3]), (4, [3, 2, 3]), (10, [1, 2, 0]), (2, [1, 1, 1]), (1, [5, 1, 1])]
+    {
+        let hosts =
+            wanted.iter().enumerate().map(|(host, &count)| entry(&format!("h{host}"), count, true));
+        let parts = candidates(hosts.chain([entry("*", total, true)]).collect());
+        assert_eq!(parts.iter().map(api::Candidate::count).sum::<u32>(), total);
+        for (host, count) in wanted.into_iter().enumerate() {
+            let names_it = |part: &&api::Candidate| {
+                part.locality.iter().any(|places| places.nodes.contains(&format!("h{host}")))
+            };
+            assert_eq!(
+                parts.iter().filter(names_it).map(api::Candidate::count).sum::<u32>(),
+                count.min(total)
+            );
+        }
+    }
+}
+
+#[test]
+fn inferred_racks_are_dropped_and_constraints_are_named() {
+    let constrained = json!({"priority": 4, "allocationRequestId": 7, "numContainers": 2, "relaxLocality": false, "placementConstraint": "notin,node,web"});
+    let expected: Vec<api::Candidate> = message!([
+        {"id": "a/1/0", "application": "a", "priorityRank": 1, "count": 1, "locality": {"nodes": ["h"], "racks": ["/asked"], "strict": true}},
+        {"id": "a/4/7", "application": "a", "priorityRank": 4, "count": 2, "unmodelledConstraint": "placementConstraint"},
+    ]);
+    let entries = [
+        entry("h", 1, true),
+        entry("/inferred", 1, false),
+        entry("/asked", 1, true),
+        entry("*", 1, false),
+        constrained,
+    ];
+    assert_eq!(candidates(json!(entries)), expected);
+}
+
+#[test]
+fn the_latest_attempts_blacklist_binds() {
     let attempts = json!({"appAttempts": {"appAttempt": [
         {"id": 2, "containerId": "container_e17_9_0001_02_000001", "blacklistedNodes": "h1, /r2", "nodesBlacklistedBySystem": "h3"},
         {"id": 1, "containerId": "container_9_0001_01_000001", "blacklistedNodes": "old"},
-        {"id": 1, "containerId": "", "appAttemptId": "appattempt_9_0002_000001", "blacklistedNodes": "", "nodesBlacklistedBySystem": "h3"},
     ]}});
-    let request = import(
-        "",
-        &[
-            attempts,
-            apps(json!([app(1, "RUNNING"), app(2, "ACCEPTED")])),
-            nodes(node("h3", 1, "RUNNING")),
-        ],
-    )
-    .unwrap()
-    .request;
-    let (cluster, [task, master]) =
-        (request.cluster.unwrap(), <[_; 2]>::try_from(request.candidates).unwrap());
-    assert_eq!(cluster.applications[0].blacklist, message!({"current": ["h1", "/r2"]}));
-    assert!(
-        !task.application_master && task.node_requirements.is_empty() && master.application_master
-    );
+    let app = json!({"app": {"id": "application_9_0001", "state": "RUNNING", "resourceRequests": entry("*", 1, true)}});
+    let request = import_files("", [attempts.to_string(), app.to_string()]).unwrap().request;
     assert_eq!(
-        master.node_requirements,
-        [message!({"key": "yarn/host", "operator": "OPERATOR_NOT_IN", "values": ["h3"]})]
+        request.cluster.unwrap().applications[0].blacklist,
+        message!({"current": ["h1", "/r2"]})
     );
-    assert_eq!(cluster.nodes[0].labels["yarn/host"], "h3");
-}
-
-fn partitioned() -> [Value; 3] {
-    let mut labelled = node("gpu-host", 1, "RUNNING");
-    labelled["nodeLabels"] = json!(["gpu"]);
-    let capacities = json!([
-        {"partitionName": "", "absoluteCapacity": 10, "absoluteMaxCapacity": 100, "maxAMLimitPercentage": 10.000001},
-        {"partitionName": "gpu", "absoluteCapacity": 50, "absoluteMaxCapacity": 100, "maxAMLimitPercentage": 20},
-    ]);
-    let mut requests = [entry(json!(1), "*", 1, true), entry(json!(2), "*", 1, true)];
-    requests[1]["nodeLabelExpression"] = "gpu".into();
-    let usage = json!([{"partitionName": "", "used": {"memory": 1024}, "amUsed": {"memory": 1024}}, {"partitionName": "gpu", "used": {"memory": 2048}}]);
-    [
-        nodes(json!([node("plain-host", 1, "RUNNING"), labelled])),
-        capacity_scheduler(
-            json!([{"queueName": "q", "capacities": {"queueCapacitiesByPartition": capacities}}]),
-        ),
-        apps(
-            json!({"id": "a", "state": "RUNNING", "queue": "q", "allocatedMB": 3072, "resourceInfo": {"resourceUsagesByPartition": usage}, "resourceRequests": requests}),
-        ),
-    ]
+    assert_eq!(request.candidates[0].node_requirements, []);
 }
 
 #[test]
 fn one_partition_is_imported_at_a_time_and_the_others_are_named() {
-    for (partition, host, percent, held, id, other) in
-        [("", "plain-host", 10, "1Gi", "a/1/0", "gpu"), ("gpu", "gpu-host", 20, "2Gi", "a/2/0", "")]
-    {
-        let Import { request, notes } = import(partition, &partitioned()).unwrap();
-        let cluster = request.cluster.unwrap();
-        assert_eq!((cluster.nodes.len(), cluster.nodes[0].name.as_str()), (1, host));
-        assert_eq!(cluster.queues[0].master_limit_percent, Some(percent));
-        assert_eq!(cluster.applications[0].allocated, message!({"memory": held}));
-        assert_eq!((request.candidates.len(), request.candidates[0].id.as_str()), (1, id));
-        assert!(notes[0].ends_with(&format!("--partition {other:?}")), "{notes:?}");
-    }
-    assert!(
-        import("ssd", &partitioned())
-            .unwrap_err()
-            .contains(r#"choose --partition "", --partition "gpu""#)
-    );
+    let import =
+        changed("capacity-percent", |[nodes, ..]| nodes[0]["nodeLabels"] = json!(["gpu"])).unwrap();
+    assert_eq!(import.request.cluster.unwrap().nodes.len(), 3);
+    assert!(import.notes[0].ends_with(r#"--partition "gpu""#));
+    let labelled = read("inputs/yarn/labelled-master-limit.json");
+    assert!(import_files("", [labelled]).unwrap_err().contains(r#"choose --partition "gpu""#));
 }
 
 #[test]
-fn replies_may_come_in_any_order_and_any_encoding() {
-    let expected = import("", &partitioned());
-    let texts = partitioned().map(|reply| format!("{reply:#}"));
-    assert_eq!(import_files("", texts.iter().rev()), expected);
-    for bytes in encodings(&texts.concat()) {
-        assert_eq!(import_files("", [bytes]), expected);
+fn files_may_come_in_any_order_and_any_encoding() {
+    let (replies, xml) = (recorded("edited-fair"), read("yarn/edited-fair/fair-scheduler.xml"));
+    let expected = import_files("", replies.iter().chain([&xml]));
+    assert_eq!(import_files("", [&xml].into_iter().chain(replies.iter().rev())), expected);
+    for files in encodings(&replies.concat()).into_iter().zip(encodings(&xml)) {
+        assert_eq!(import_files("", <[_; 2]>::from(files)), expected);
+    }
+}
+
+#[test]
+fn a_file_that_the_resource_manager_would_refuse_is_refused() {
+    for (name, file, old, new, cause) in [
+        (
+            "edited-capacity",
+            "capacity",
+            ">80<",
+            ">70<",
+            "root.team.queues: their capacities add up to 90",
+        ),
+        (
+            "edited-capacity",
+            "capacity",
+            ">1w<",
+            ">much<",
+            "root.b.capacity: \"much\" is not a percentage",
+        ),
+        ("edited-capacity", "capacity", ">1w<", ">10<", "root.queues: they mix"),
+        ("edited-capacity", "capacity", "a,b,team", "a,team", "\"root.b\" has applications"),
+        ("edited-capacity", "capacity", "</configuration>", "", "broken XML"),
+        (
+            "edited-capacity",
+            "capacity",
+            "yarn.scheduler.capacity.",
+            "yarn.",
+            "is it capacity-scheduler.xml?",
+        ),
+        ("edited-fair", "fair", ">4<", ">four<", "queue \"root.b\": <weight>: \"four\""),
+        ("edited-fair", "fair", "25% memory", "25 bytes", "is not an amount such as"),
+    ] {
+        let xml = read(&format!("yarn/{name}/{file}-scheduler.xml")).replace(old, new);
+        let error = import_files("", recorded(name).into_iter().chain([xml])).unwrap_err();
+        assert!(error.contains(cause), "{error}");
     }
 }
 
@@ -269,13 +397,18 @@ fn a_wrong_file_is_told_what_was_expected() {
             "{text}"
         );
     }
-    for reply in [nodes(node("a", 1, "running")), apps(json!({"id": "a"}))] {
-        assert!(import("", &[reply]).unwrap_err().contains("`state`"));
-    }
-    let mut node = node("a", 1, "RUNNING");
-    node["usedMemoryMB"] = "lots".into();
+    let broken = |reply: usize, field: &'static str| {
+        changed("fair", move |[nodes, apps, _]| {
+            [&mut nodes[0], &mut apps["app"][0]][reply][field] = "lots".into()
+        })
+        .unwrap_err()
+    };
+    assert!(broken(0, "state").contains("`state`") && broken(1, "state").contains("`state`"));
+    assert!(
+        broken(1, "allocatedMB").ends_with(r#"`allocatedMB` is "lots", which is not a number"#)
+    );
     assert_eq!(
-        import("", &[nodes(node)]).unwrap_err(),
-        r#"node "a": `usedMemoryMB` is "lots", which is not a number"#
+        import_files("", [read("inputs/yarn/capacity-not-a-number.json")]).unwrap_err(),
+        r#"queue "root.etl": `absoluteCapacity` is "NaN", which is not a number"#
     );
 }

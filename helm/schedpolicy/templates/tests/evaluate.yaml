@@ -17,6 +17,7 @@ metadata:
         - {id: memory-heavy, resources: {memory: 50Gi, cpu: 1}}
         - {id: cpu-heavy, resources: {memory: 10Gi, cpu: 6}}
 spec:
+  automountServiceAccountToken: false
   {{- include "schedpolicy.pod" . | nindent 2 }}
   # Right after an install, the Service may not route yet.
   restartPolicy: OnFailure

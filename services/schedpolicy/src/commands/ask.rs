@@ -1,42 +1,25 @@
 //! `eval` and `plan`.
 
-use std::path::PathBuf;
+use std::collections::HashMap;
 
-use anyhow::{Context, Result};
-use prost::Message;
+use anyhow::Result;
 use schedpolicy_api as api;
 use schedpolicy_engine::Method;
-use serde::Serialize;
 
+use super::asking::{FilteredDisplay, Input};
 use super::round_flags::RoundFlags;
-use super::{Calculator, Output};
-use crate::client::Backend;
+use crate::questions::{self, unmodelled};
 use crate::{files, print};
 
 #[derive(clap::Args)]
-struct Ask {
-    /// The request, in JSON or YAML; - reads standard input
-    file: PathBuf,
-    /// Tables for people, or the response in proto3 JSON
-    #[arg(long, short, env = "SCHEDPOLICY_OUTPUT", default_value = "table")]
-    output: Output,
-    /// Use this calculator, whatever the file says
-    #[arg(long, env = "SCHEDPOLICY_CALCULATOR")]
-    calculator: Option<Calculator>,
-    #[command(flatten)]
-    backend: Backend,
-}
-
-#[derive(clap::Args)]
 pub struct Eval {
-    /// Show only the first so many of each ordering
-    #[arg(long, env = "SCHEDPOLICY_LIMIT", value_name = "N")]
-    limit: Option<u32>,
     /// Put the explanation in the JSON too
     #[arg(long, env = "SCHEDPOLICY_EXPLAIN")]
     explain: bool,
     #[command(flatten)]
-    ask: Ask,
+    input: Input,
+    #[command(flatten)]
+    display: FilteredDisplay,
 }
 
 #[derive(clap::Args)]
@@ -44,50 +27,39 @@ pub struct Plan {
     #[command(flatten)]
     round: RoundFlags,
     #[command(flatten)]
-    ask: Ask,
+    input: Input,
+    #[command(flatten)]
+    display: FilteredDisplay,
 }
 
 impl Eval {
     pub fn run(self) -> Result<()> {
-        let mut request: api::EvaluateRequest = files::read_request(&self.ask.file)?;
-        request.calculator = self.ask.calculator_or(request.calculator);
-        request.limit = self.limit.unwrap_or(request.limit);
+        let mut request: api::EvaluateRequest = files::read_request(&self.input.file)?;
+        request.calculator = self.input.calculator_or(request.calculator);
+        if let Some(limit) = self.display.display.view.limit {
+            // A table's rows are workloads, so it needs all the candidates.
+            request.limit = if self.display.is_table() { 0 } else { limit };
+        }
         // The bars are drawn from the explanation.
-        request.explain |= self.explain || self.ask.output == Output::Table;
-        let owners =
-            request.candidates.iter().map(|c| (c.id.clone(), c.application.clone())).collect();
-        self.ask.show(Method::Evaluate, request, |response| print::evaluation(response, &owners))
+        request.explain |= self.explain || self.display.is_table();
+        let response = self.input.ask(|backend| backend.ask(Method::Evaluate, &request))?;
+        self.display.show(&response, (&request.cluster, &request.candidates), |scope| {
+            print::evaluation(&request, &response, scope)
+        })
     }
 }
 
 impl Plan {
     pub fn run(self) -> Result<()> {
-        let mut request: api::PlanRequest = files::read_request(&self.ask.file)?;
-        request.calculator = self.ask.calculator_or(request.calculator);
+        let mut request = self.input.plan_request()?;
         self.round.apply_to(&mut request)?;
-        self.ask.show(Method::Plan, request, print::plan)
-    }
-}
-
-impl Ask {
-    fn calculator_or(&self, in_file: i32) -> i32 {
-        self.calculator.map_or(in_file, |calculator| calculator as i32)
-    }
-
-    fn show<Response>(
-        &self,
-        method: Method,
-        request: impl Message + 'static,
-        tables: impl Fn(&Response) -> String,
-    ) -> Result<()>
-    where
-        Response: Message + Default + Serialize + 'static,
-    {
-        let response =
-            self.backend.ask(method, request).with_context(|| files::name(&self.file))?;
-        match self.output {
-            Output::Table => print::text(&tables(&response)),
-            Output::Json => print::json(&response),
-        }
+        let response = self.input.ask(|backend| questions::plan(backend, &request))?;
+        let certain = match self.display.is_table() {
+            true => self.input.ask(|backend| unmodelled::certain_causes(backend, &request))?,
+            false => HashMap::new(),
+        };
+        self.display.show(&response, (&request.cluster, &request.candidates), |scope| {
+            print::plan(&request, &response, &certain, scope)
+        })
     }
 }

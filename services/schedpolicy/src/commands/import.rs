@@ -3,14 +3,16 @@
 use std::io::{IsTerminal, Read};
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use schedpolicy_api::parse_quantity;
 use schedpolicy_import::{Error, kubernetes, yarn};
 
+use super::Calculator;
 use crate::{files, print};
 
 #[derive(clap::Subcommand)]
 pub enum Import {
-    /// Read `kubectl get nodes,pods -A -o json` or `-o yaml`
+    /// Read `kubectl get nodes,pods -A -o json` or `-o yaml`, and perhaps manifests to try
     Kubernetes {
         /// Share fairly among the values of this pod label, instead of among namespaces
         #[arg(long, env = "SCHEDPOLICY_GROUP_BY_LABEL", value_name = "KEY")]
@@ -18,11 +20,17 @@ pub enum Import {
         #[command(flatten)]
         io: Io,
     },
-    /// Read a ResourceManager's nodes, apps, scheduler and appattempts replies
+    /// Read a ResourceManager's replies, and perhaps an edited scheduler XML file
     Yarn {
         /// The node-label partition to import, instead of the nodes with no label
         #[arg(long, env = "SCHEDPOLICY_PARTITION", value_name = "LABEL")]
         partition: Option<String>,
+        /// The cluster's calculator, instead of the one that the replies suggest
+        #[arg(long, env = "SCHEDPOLICY_CALCULATOR")]
+        calculator: Option<Calculator>,
+        /// The cores that each container of a queue or an application really uses, such as etl=4
+        #[arg(long, env = "SCHEDPOLICY_CONTAINER_CORES", value_name = "NAME=CORES", value_delimiter = ',', value_parser = cores)]
+        cores: Vec<(String, i64)>,
         #[command(flatten)]
         io: Io,
     },
@@ -30,7 +38,7 @@ pub enum Import {
 
 #[derive(clap::Args)]
 pub struct Io {
-    /// In any order; - or none reads standard input
+    /// Files or folders, in any order; - or none reads standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Proto3 JSON, or YAML to edit
@@ -44,6 +52,13 @@ enum Format {
     Yaml,
 }
 
+fn cores(text: &str) -> Result<(String, i64)> {
+    let (name, cores) = text.rsplit_once('=').context("expected NAME=CORES")?;
+    let millis = parse_quantity(cores, 3).map_err(|error| anyhow!("{cores:?} {error}"))?.rounded_up;
+    ensure!(millis > 0, "a container needs some cpu");
+    Ok((name.to_owned(), millis))
+}
+
 impl Import {
     pub fn run(self) -> Result<()> {
         let (import, output) = match self {
@@ -52,13 +67,16 @@ impl Import {
                 io.read(|file| importer.read(file))?;
                 (importer.finish(), io.output)
             }
-            Self::Yarn { partition, io } => {
+            Self::Yarn { partition, calculator, cores, io } => {
                 let mut importer = yarn::Importer::default();
                 io.read(|file| importer.read(file))?;
-                (importer.finish(partition.as_deref().unwrap_or(""))?, io.output)
+                let partition = partition.unwrap_or_default();
+                let options =
+                    yarn::Options { partition, calculator: calculator.map(Into::into), cores };
+                (importer.finish(&options)?, io.output)
             }
         };
-        import.notes.iter().for_each(|note| print::note(note));
+        print::notes(import.notes);
         match output {
             Format::Json => print::json(&import.request),
             Format::Yaml => print::editable(import.request),
@@ -73,7 +91,9 @@ impl Io {
                 bail!("name the files to import, or pipe them in")
             }
             [] => files::read("-".as_ref(), take),
-            paths => paths.iter().try_for_each(|path| files::read(path, &mut take)),
+            paths => {
+                files::in_folders(paths)?.iter().try_for_each(|path| files::read(path, &mut take))
+            }
         }
     }
 }

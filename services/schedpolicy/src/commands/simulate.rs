@@ -42,6 +42,8 @@ pub struct Simulate {
     #[arg(long, env = "SCHEDPOLICY_UNTIL", value_name = "DURATION", value_parser = duration)]
     until: Option<Duration>,
     #[command(flatten)]
+    view: print::View,
+    #[command(flatten)]
     limits: Limits,
 }
 
@@ -70,7 +72,7 @@ impl Simulate {
         };
         ensure!(!self.files.iter().any(is_input), "--report would overwrite an input");
         let (jobs, notes) = files::read(jobs_file, |file| jobs::read(file))?;
-        notes.iter().for_each(|note| print::note(&format!("{}: {note}", files::name(jobs_file))));
+        print::notes(notes.iter().map(|note| format!("{}: {note}", files::name(jobs_file))));
 
         let mut outcomes = Vec::new();
         for path in clusters {
@@ -94,7 +96,7 @@ impl Simulate {
                 .with_context(|| path.display().to_string())?;
         }
         match self.output {
-            Output::Table => print::text(&print::simulation(&outcomes)),
+            Output::Table => print::text(&print::simulation(&outcomes).render(&self.view)),
             Output::Json => print::json(&serde_json::json!({ "clusters": outcomes })),
         }
     }
@@ -112,7 +114,7 @@ impl Simulate {
         let engine = Engine { limits: self.limits.clone() };
         let (workload, notes) =
             Workload::new(request, &engine).with_context(|| files::name(path))?;
-        notes.iter().for_each(|note| print::note(&format!("{}: {note}", files::name(path))));
+        print::notes(notes.iter().map(|note| format!("{}: {note}", files::name(path))));
         let workload = (workload.with_jobs(jobs))
             .with_context(|| format!("{} on {}", files::name(jobs_file), files::name(path)))?;
 

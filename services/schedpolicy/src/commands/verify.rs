@@ -9,8 +9,8 @@ use schedpolicy_api::{EvaluateRequest, EvaluateResponse};
 use schedpolicy_engine::Method;
 use tokio::task::JoinSet;
 
-use crate::client::{self, Backend};
 use crate::{files, print};
+use schedpolicy_client::Backend;
 
 #[derive(clap::Args)]
 pub struct Verify {
@@ -34,7 +34,7 @@ impl Verify {
             .ask_in_process(Method::Evaluate, &request)
             .with_context(|| files::name(&self.file))?;
         let shared = Arc::new((self, request, expected));
-        let calls = client::runtime()?.block_on(async {
+        let calls = schedpolicy_client::runtime()?.block_on(async {
             let callers = (0..shared.0.connections).map(|_| shared.clone());
             let mut callers: JoinSet<_> = callers
                 .map(|shared| async move { shared.0.keep_calling(&shared.1, &shared.2).await })
@@ -57,8 +57,7 @@ impl Verify {
         let mut calls = 0;
         while calls == 0 || start.elapsed() < self.duration {
             calls += 1;
-            let response =
-                self.backend.call(channel.clone(), Method::Evaluate, request.clone()).await;
+            let response = self.backend.call(channel.clone(), Method::Evaluate, request).await;
             let response: EvaluateResponse =
                 response.with_context(|| format!("call {calls} failed"))?;
             ensure!(

@@ -8,7 +8,8 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 /// The fields that hold `Resources` or `ResourceCaps`.
-const RESOURCE_FIELDS: [&str; 9] = [
+const RESOURCE_FIELDS: [&str; 10] = [
+    "sizedFor",
     "capacity",
     "allocated",
     "resources",

@@ -3,40 +3,57 @@
 mod comparison;
 mod editable;
 mod evaluation;
+mod page;
 mod plan;
 mod report;
 mod sections;
+mod shares;
 mod simulation;
+mod view;
+mod why;
 
 use std::borrow::Cow;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::Result;
-use comfy_table::{ContentArrangement, Table, presets};
-use schedpolicy_api::{CPU, MEMORY, Resources};
 use serde::Serialize;
 
-pub use comparison::comparison;
+pub use comparison::{comparison, what_if};
 pub use editable::editable;
 pub use evaluation::evaluation;
-pub use plan::{plan, why_pending};
+pub use page::Page;
+pub use plan::plan;
 pub use report::report;
+pub use shares::shares;
 pub use simulation::simulation;
+pub use view::{Filter, Scope, View};
+pub use why::why;
 
+const SHOWN_NOTES: usize = 15;
 const BAR_CELLS: usize = 10;
 
 pub fn text(text: &str) -> Result<()> {
     Ok(io::stdout().lock().write_all(text.as_bytes())?)
 }
 
-/// A line for the user beside the output.
-pub fn note(text: &str) {
-    remark("note:", text);
+/// Lines for the user beside the output.
+pub fn notes(notes: impl IntoIterator<Item = String>) {
+    let mut notes = notes.into_iter();
+    notes.by_ref().take(SHOWN_NOTES).for_each(|note| remark("note:", &note));
+    match notes.count() {
+        0 => {}
+        more => remark("note:", &format!("and {more} more")),
+    }
 }
 
 /// If standard error is closed, there is nobody to tell.
 pub fn remark(label: &str, text: &str) {
-    _ = writeln!(io::stderr(), "{label} {}", plain(text));
+    let width = if io::stderr().is_terminal() { page::width() } else { usize::MAX };
+    _ = writeln!(
+        io::stderr(),
+        "{}",
+        page::wrap(&format!("{label} {}", plain(text)), width, "      ")
+    );
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
@@ -83,22 +100,9 @@ pub fn plain(text: &str) -> Cow<'_, str> {
 }
 
 /// "1 node", "2 nodes".
-pub fn counted(count: usize, noun: &str) -> String {
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// A titled table, or nothing if it has no rows.
-fn section(title: &str, header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .set_content_arrangement(ContentArrangement::Dynamic)
-        .set_header(header);
-    table.add_rows(
-        rows.into_iter()
-            .map(|row| row.iter().map(|cell| plain(cell).into_owned()).collect::<Vec<_>>()),
-    );
-    if table.is_empty() { String::new() } else { format!("\n{title}\n{}\n", table.trim_fmt()) }
 }
 
 /// Whatever is not zero shows.
@@ -114,31 +118,6 @@ fn short(number: f64) -> String {
     format!("{number:.2}").trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
-fn cores(millis: i64) -> String {
-    if millis < 1000 && millis != 0 { format!("{millis}m") } else { short(millis as f64 / 1000.0) }
-}
-
-/// "1.5Gi" of memory, "2" of cpu, rounded for reading.
-fn amount(name: &str, amount: i64) -> String {
-    match name {
-        MEMORY => {
-            let power = amount.max(1).ilog2() / 10;
-            let suffix = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"][power as usize];
-            format!("{}{suffix}", short(amount as f64 / (1_u64 << (10 * power)) as f64))
-        }
-        CPU => cores(amount),
-        _ => amount.to_string(),
-    }
-}
-
-/// "memory 1.5Gi, cpu 2".
-fn resources(resources: &Resources) -> String {
-    let held = resources.amounts().filter(|&(_, held)| held != 0);
-    let amounts: Vec<_> =
-        held.map(|(name, held)| format!("{name} {}", amount(name, held))).collect();
-    if amounts.is_empty() { "-".into() } else { amounts.join(", ") }
-}
-
 /// "45s", "12m", "3.5h".
 pub fn time(seconds: u64) -> String {
     match seconds {
@@ -150,9 +129,4 @@ pub fn time(seconds: u64) -> String {
 
 fn percent(fraction: f64) -> String {
     format!("{:.1}%", 100.0 * fraction)
-}
-
-/// `REASON_DOES_NOT_FIT` as "does not fit".
-pub fn words(enum_name: &str) -> String {
-    enum_name.split('_').skip(1).collect::<Vec<_>>().join(" ").to_lowercase()
 }

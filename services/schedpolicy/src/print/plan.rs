@@ -1,82 +1,118 @@
 //! An answer to `Plan`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::cmp::Reverse;
+use std::collections::HashMap;
 
-use schedpolicy_api::{Pending, PlanResponse, Reason};
+use schedpolicy_api::{Pending, PlanRequest, PlanResponse, Reason, enum_words};
 
-use super::{counted, plain, section, sections, words};
+use super::sections::places;
+use super::view::Scope;
+use super::{Page, counted};
+use crate::questions::workloads::Workload;
+use crate::questions::{calculator_name, unmodelled};
 
-pub fn plan(response: &PlanResponse) -> String {
-    let pending: u64 = response.pending.iter().map(|pending| u64::from(pending.count)).sum();
-    let mut text =
-        format!("{} granted, {pending} pending.\n", counted(response.grants.len(), "container"));
+/// `certain` has the causes behind constraints that are not modelled.
+pub fn plan(
+    request: &PlanRequest,
+    response: &PlanResponse,
+    certain: &HashMap<String, Pending>,
+    scope: &Scope,
+) -> Page {
+    let (mut page, calculator) = (Page::default(), calculator_name(request));
+    let granted = scope.workloads(
+        response.grants.iter().map(|grant| (grant.candidate_id.as_str(), grant)),
+        |_| String::new(),
+    );
+    let cause =
+        |pending: &Pending| main_cause(certain.get(&pending.candidate_id).unwrap_or(pending));
+    let mut pending = scope.workloads(
+        response.pending.iter().map(|pending| (pending.candidate_id.as_str(), pending)),
+        |pending| cause(pending),
+    );
+    let containers = |workload: &Workload<&Pending>| {
+        workload.items.iter().map(|pending| u64::from(pending.count)).sum::<u64>()
+    };
+    pending.sort_by_key(|workload| Reverse(containers(workload)));
+    page.line(format!(
+        "{calculator}: {} granted, {} pending{}.",
+        counted(granted.iter().map(|workload| workload.items.len()).sum::<usize>(), "container"),
+        pending.iter().map(containers).sum::<u64>(),
+        if scope.is_filtered() { ", of those shown" } else { "" },
+    ));
     if !response.held_for.is_empty() {
-        text += &format!("Room is reserved for {} first.\n", plain(&response.held_for));
+        page.line(format!("Room is reserved for {} first.", response.held_for));
     }
-
-    let (mut order, mut nodes) = (Vec::new(), HashMap::<_, BTreeMap<(&str, &[u32]), usize>>::new());
-    for grant in &response.grants {
-        let of_candidate = nodes.entry(&grant.candidate_id).or_default();
-        order.extend(of_candidate.is_empty().then_some(&grant.candidate_id));
-        *of_candidate.entry((&grant.node, &grant.devices)).or_default() += 1;
+    if pending.len() > 1 {
+        page.causes(
+            "Pending, by cause",
+            pending.iter().map(|workload| (cause(workload.items[0]), containers(workload))),
+        );
     }
-    let granted = order.into_iter().map(|id| {
-        let named = nodes[id].iter().filter(|((node, _), _)| !node.is_empty());
-        let places = named.map(|((node, devices), &count)| {
-            let place = place(node, devices);
-            if count == 1 { place } else { format!("{place} ×{count}") }
-        });
-        vec![
-            id.clone(),
-            nodes[id].values().sum::<usize>().to_string(),
-            places.collect::<Vec<_>>().join(", "),
-        ]
+    page.workloads("Pending, the most first", &["containers", "why"], &pending, |workload| {
+        vec![containers(workload).to_string(), unmodelled::describe(workload.items[0], certain)]
     });
-    text += &section(
+    page.workloads(
         "Granted, in the order of their first grants",
-        &["candidate", "containers", "nodes"],
-        granted,
+        &["containers", "nodes"],
+        &granted,
+        |workload| {
+            let nodes = workload.items.iter().map(|grant| place(&grant.node, &grant.devices));
+            vec![workload.items.len().to_string(), places(scope.view, nodes)]
+        },
     );
 
-    let evictions = response.evictions.iter().map(|eviction| {
+    let evictions =
+        response.evictions.iter().map(|eviction| (eviction.container_id.as_str(), eviction));
+    let evicted = scope.workloads(evictions, |eviction| eviction.ground.to_string());
+    page.workloads("Evict", &["containers", "for", "ground"], &evicted, |workload| {
+        let takers =
+            places(scope.view, workload.items.iter().map(|eviction| eviction.candidate_id.clone()));
         vec![
-            eviction.container_id.clone(),
-            eviction.candidate_id.clone(),
-            words(eviction.ground().as_str_name()),
+            workload.items.len().to_string(),
+            takers,
+            enum_words(workload.items[0].ground().as_str_name()),
         ]
     });
-    text += &section("Evict", &["container", "for", "ground"], evictions);
-    let reservations = response.reservations.iter().map(|reservation| {
-        let until = if reservation.promised { "being vacated" } else { "held until it is free" };
-        let node = place(&reservation.node, &reservation.devices);
-        vec![
-            reservation.candidate_id.clone(),
-            if node.is_empty() { "-".into() } else { node },
-            until.into(),
-        ]
+    let reservations = response
+        .reservations
+        .iter()
+        .map(|reservation| (reservation.candidate_id.as_str(), reservation));
+    let reserved = scope.workloads(reservations, |reservation| reservation.promised.to_string());
+    page.workloads("Reserved", &["nodes", "room"], &reserved, |workload| {
+        let nodes =
+            places(scope.view, workload.items.iter().map(|room| place(&room.node, &room.devices)));
+        let until =
+            if workload.items[0].promised { "being vacated" } else { "held until it is free" };
+        vec![if nodes.is_empty() { "-".into() } else { nodes }, until.into()]
     });
-    text += &section("Reserved", &["candidate", "node", "room"], reservations);
-
-    let pending = response.pending.iter().map(|pending| {
-        vec![pending.candidate_id.clone(), pending.count.to_string(), why_pending(pending)]
-    });
-    text += &section("Pending", &["candidate", "containers", "why"], pending);
-    text + &sections::queues("Queues", &response.queues)
-        + &sections::blacklists(&response.blacklists)
-        + &sections::warnings(&response.warnings)
+    page.queues(calculator, &response.queues, &request.cluster, scope);
+    page.blacklists(&response.blacklists, scope);
+    page.warnings(&response.warnings);
+    page
 }
 
 fn place(node: &str, devices: &[u32]) -> String {
     if devices.is_empty() { node.to_owned() } else { format!("{node} {devices:?}") }
 }
 
-pub fn why_pending(pending: &Pending) -> String {
-    let reason = sections::reason(pending.reason, &pending.subject);
-    let why = match pending.reason() {
-        _ if pending.summary.is_empty() => reason,
-        Reason::NoEligibleNode => pending.summary.clone(),
-        // A gang's summary also says whether it could ever fit.
-        _ => return format!("{reason}; {}", pending.summary),
+/// Of the nodes' reasons it takes room, if some node has no other objection.
+fn main_cause(pending: &Pending) -> String {
+    let lacking = pending.nodes.iter().find(|nodes| nodes.reason() == Reason::DoesNotFit);
+    let cause = match (pending.reason(), lacking, pending.nodes.first()) {
+        (Reason::UnmodelledConstraint, ..) => return pending.to_string(),
+        (Reason::NoEligibleNode, Some(nodes), _) => format!("no node has the {}", nodes.subject),
+        (Reason::NoEligibleNode, None, Some(nodes)) => {
+            Reason::describe(nodes.reason, &nodes.subject)
+        }
+        // These have a candidate or a gang as their subject, and would each be a cause of its own.
+        (
+            Reason::GangIncomplete
+            | Reason::LineHeld
+            | Reason::BehindPriority
+            | Reason::NodeUnavailable,
+            ..,
+        ) => Reason::describe(pending.reason, ""),
+        _ => Reason::describe(pending.reason, &pending.subject),
     };
-    if pending.never_fits { why + "; it would not fit even the emptied cluster" } else { why }
+    if pending.never_fits { format!("can never fit: {cause}") } else { cause }
 }

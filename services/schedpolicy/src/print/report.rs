@@ -3,8 +3,9 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::simulation::{headlines, label, queue_in, queue_names, tables};
-use super::{amount, percent, plain, time};
+use super::{percent, plain, time};
 use crate::simulation::{Outcome, QueueOutcome, STEPS};
+use schedpolicy_api::display_amount as amount;
 
 /// The plot inside a chart, and the margin to its left.
 const WIDTH: f64 = 440.0;

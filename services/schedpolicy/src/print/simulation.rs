@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use schedpolicy_api::{CPU, MEMORY};
+use schedpolicy_api::{CPU, MEMORY, display_amount as amount};
 
-use super::{amount, counted, percent, plain, section, short, time};
+use super::{Page, counted, percent, short, time};
 use crate::simulation::{Outcome, QueueOutcome, Waits};
 
 const SHOWN_JOBS: usize = 5;
@@ -12,13 +12,13 @@ const SHOWN_JOBS: usize = 5;
 /// A table's title, header and rows.
 pub type Table = (&'static str, &'static [&'static str], Vec<Vec<String>>);
 
-pub fn simulation(outcomes: &[Outcome]) -> String {
-    let mut text: String =
-        headlines(outcomes).iter().map(|line| format!("{}\n", plain(line))).collect();
+pub fn simulation(outcomes: &[Outcome]) -> Page {
+    let mut page = Page::default();
+    headlines(outcomes).iter().for_each(|line| page.line(line));
     for (title, header, rows) in tables(outcomes) {
-        text += &section(title, header, rows);
+        page.table(title, header, rows);
     }
-    text
+    page
 }
 
 pub fn headlines(outcomes: &[Outcome]) -> Vec<String> {

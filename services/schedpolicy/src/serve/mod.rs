@@ -4,10 +4,8 @@ mod admin;
 mod flags;
 mod grpc;
 mod listener;
-mod logs;
 mod policy;
 mod tls;
-mod traces;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,7 +13,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use prometheus_client::registry::Registry;
-use schedpolicy_middleware::{Admission, AdmissionSettings, RateLimit};
+use schedpolicy_middleware::{Admission, AdmissionSettings, CALL_SPAN, RateLimit};
+use schedpolicy_telemetry::{Logs, Traces};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -23,9 +22,7 @@ use tracing::{info, warn};
 
 pub use flags::Flags;
 
-use admin::Admin;
-use listener::{Closings, Listener};
-use logs::Logs;
+use listener::{Closing, Closings, Listener};
 
 /// Covers a connection's flow-control window, its buffers and its streams.
 const MEMORY_PER_CONNECTION: usize = 2 << 20;
@@ -45,9 +42,9 @@ pub fn run(flags: Flags) -> Result<()> {
     let logs = Logs::new(&flags.log)?;
     let traces = {
         let _exporter_needs_a_runtime = runtime.enter();
-        logs.during_setup(traces::Traces::from_environment)
+        logs.during_setup(|| Traces::from_environment("schedpolicy"))
     };
-    logs.install(&traces)?;
+    logs.install(&traces, CALL_SPAN)?;
     let flush_patience = runtime.block_on(serve(&flags, &logs, traces.propagate))?;
     traces.flush(flush_patience);
     runtime.shutdown_background();
@@ -87,8 +84,7 @@ async fn serve(flags: &Flags, logs: &Logs, propagate: bool) -> Result<Duration> 
     let connections = grpc_listener.connections.clone();
     admin_listener.expendable = connections.clone();
     let (grpc_address, admin_address) = (grpc_listener.address()?, admin_listener.address()?);
-    let admin =
-        Arc::new(Admin::new(registry, admission, connections, tls.clone(), logs.lost_lines()));
+    let admin = Arc::new(admin::new(registry, admission, connections, tls.clone(), logs));
     let stopping = CancellationToken::new();
     let (server, health) = grpc::Server::new(flags, policy, tls.clone(), stopping.clone()).await?;
 
@@ -96,10 +92,10 @@ async fn serve(flags: &Flags, logs: &Logs, propagate: bool) -> Result<Duration> 
         .run(stopping.clone(), move |stream, connection| server.clone().serve(stream, connection));
     let serving = tokio::spawn(serving);
     let (probes, patience) = (admin.clone(), flags.transfer_timeout);
-    tokio::spawn(
-        admin_listener
-            .run(CancellationToken::new(), move |stream, _| probes.clone().serve(stream, patience)),
-    );
+    tokio::spawn(admin_listener.run(CancellationToken::new(), move |stream, _| {
+        let served = probes.clone().serve(stream, patience);
+        async { (!served.await).then_some(Closing::Stalled) }
+    }));
     info!(grpc = %grpc_address, admin = %admin_address, tls = tls.is_some(), memory_limit, cores, max_connections, "serving");
     tokio::spawn(async move {
         loop {

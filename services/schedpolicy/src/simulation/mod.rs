@@ -222,7 +222,7 @@ impl<'a> Simulation<'a> {
             self.start(id, grants, now)?;
         }
         for pending in answer.pending.into_iter().filter(|pending| pending.never_fits) {
-            let why = print::why_pending(&pending).replace(&pending.candidate_id, "the job");
+            let why = pending.to_string().replace(&pending.candidate_id, "the job");
             leaving.extend(job_of(&pending.candidate_id));
             self.history.never_fit.extend(job_of(&pending.candidate_id).map(|id| (id, why)));
         }

@@ -250,7 +250,7 @@ fn settings(request: &api::PlanRequest) -> String {
     let grounds = request.preemption.as_ref().map(|preemption| {
         preemption
             .grounds()
-            .map(|ground| crate::print::words(ground.as_str_name()))
+            .map(|ground| schedpolicy_api::enum_words(ground.as_str_name()))
             .collect::<Vec<_>>()
             .join(", ")
     });

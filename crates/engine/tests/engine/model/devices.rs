@@ -165,7 +165,7 @@ impl Round<'_> {
         let Some(size) = size(node, device) else { return 0 };
         let feeding = ["memory", "cpu"]
             .into_iter()
-            .filter(|&name| get(total, name) > 0 && (world.dominant || name != "cpu"));
+            .filter(|&name| get(total, name) > 0 && (world.checks_cpu || name != "cpu"));
         let fed = feeding.map(|name| {
             let supplied = rational(world.free(node, name)) * rational(get(total, device))
                 / rational(get(total, name));

@@ -106,7 +106,7 @@ impl World {
         let asked =
             amounts(&candidate.resources).into_iter().map(|((_, name), amount)| (name, amount));
         asked
-            .filter(|(name, _)| self.dominant || name != "cpu")
+            .filter(|(name, _)| self.checks_cpu || name != "cpu")
             .find(|(name, amount)| *amount > room(name))
             .map(|(name, _)| name)
     }

@@ -66,6 +66,7 @@ pub struct World {
     pub cluster: ClusterSnapshot,
     pub policy: Policy,
     pub dominant: bool,
+    pub checks_cpu: bool,
     pub capacity: Amounts,
     pub granted: Vec<(Candidate, String)>,
     granted_devices: Vec<Vec<u32>>,
@@ -77,6 +78,7 @@ pub struct World {
 
 impl World {
     pub fn new(cluster: &Option<ClusterSnapshot>, policy: &Option<Policy>, dominant: bool) -> Self {
+        let checks_cpu = dominant || policy.as_ref().is_some_and(|policy| policy.check_cpu);
         let mut cluster = cluster.clone().unwrap_or_default();
         devices::fold_containers(&mut cluster, &policy.clone().unwrap_or_default().device_resource);
         let counted = |node: &Node| match node.state() {
@@ -101,6 +103,7 @@ impl World {
             cluster,
             policy: policy.clone().unwrap_or_default(),
             dominant,
+            checks_cpu,
             capacity,
             granted: Vec::new(),
             granted_devices: Vec::new(),

@@ -82,13 +82,13 @@ impl<'a> Round<'a> {
             let used = |name| {
                 fraction(get(&capacity, name) - world.free(node, name), get(&capacity, name))
             };
-            let checked = names().filter(|&name| world.dominant || name != "cpu");
+            let checked = names().filter(|&name| world.checks_cpu || name != "cpu");
             [checked.map(used).max().unwrap_or(0), 0, 0]
         } else {
             let free = |name| fraction(world.free(node, name), get(&world.capacity, name));
             [
                 extended().filter(is_asked).map(free).max().unwrap_or(0),
-                if world.dominant { world.free(node, "cpu") } else { 0 },
+                if world.checks_cpu { world.free(node, "cpu") } else { 0 },
                 world.free(node, "memory"),
             ]
         };

@@ -175,7 +175,7 @@ impl<'a> Round<'a> {
         };
         amounts(&member.resources)
             .into_iter()
-            .filter(|((_, name), _)| world.dominant || name != "cpu")
+            .filter(|((_, name), _)| world.checks_cpu || name != "cpu")
             .map(part)
             .max()
             .unwrap_or(0)

@@ -5,9 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry_http::HeaderInjector;
+use opentelemetry_sdk::propagation::TraceContextPropagator;
 use prost::Message;
 use schedpolicy_engine::{Engine, Limits, Method};
+use tonic::metadata::MetadataMap;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 #[derive(Args)]
 pub struct Backend {
@@ -31,13 +36,13 @@ pub struct Backend {
 }
 
 impl Backend {
-    pub fn ask<Request, Response>(&self, method: Method, request: Request) -> Result<Response>
-    where
-        Request: Message + 'static,
-        Response: Message + Default + 'static,
-    {
+    pub fn ask<Response: Message + Default>(
+        &self,
+        method: Method,
+        request: &impl Message,
+    ) -> Result<Response> {
         if self.server.is_none() {
-            return self.ask_in_process(method, &request);
+            return self.ask_in_process(method, request);
         }
         runtime()?.block_on(async { self.call(self.connect().await?, method, request).await })
     }
@@ -54,6 +59,14 @@ impl Backend {
     }
 
     pub async fn connect(&self) -> Result<Channel> {
+        let (endpoint, url) = self.endpoint()?;
+        let connected = endpoint.connect().await;
+        connected
+            .map_err(|error| anyhow!("cannot connect to {url}: {}", anyhow!(error).root_cause()))
+    }
+
+    /// With its URL. It reads the TLS files.
+    pub fn endpoint(&self) -> Result<(Endpoint, String)> {
         let server = self.server.as_deref().context("--server is required")?;
         let wants_tls = self.ca.is_some() || self.cert.is_some();
         let url = match server.split_once("://") {
@@ -69,11 +82,7 @@ impl Backend {
         if url.starts_with("https") {
             endpoint = endpoint.tls_config(self.tls()?)?;
         }
-        let endpoint = endpoint.connect_timeout(self.timeout);
-        endpoint
-            .connect()
-            .await
-            .map_err(|error| anyhow!("cannot connect to {url}: {}", anyhow!(error).root_cause()))
+        Ok((endpoint.connect_timeout(self.timeout), url))
     }
 
     fn tls(&self) -> Result<ClientTlsConfig> {
@@ -88,24 +97,27 @@ impl Backend {
         })
     }
 
-    pub async fn call<Request, Response>(
+    pub async fn call<Response: Message + Default>(
         &self,
         channel: Channel,
         method: Method,
-        request: Request,
-    ) -> Result<Response>
-    where
-        Request: Message + 'static,
-        Response: Message + Default + 'static,
-    {
+        request: &impl Message,
+    ) -> Result<Response> {
         let mut client = tonic::client::Grpc::new(channel)
             .max_decoding_message_size(self.limits.max_response_bytes);
-        let mut request = tonic::Request::new(request);
+        let mut headers = http::HeaderMap::new();
+        let trace = tracing::Span::current().context();
+        TraceContextPropagator::new().inject_context(&trace, &mut HeaderInjector(&mut headers));
+        let mut request = tonic::Request::from_parts(
+            MetadataMap::from_headers(headers),
+            Default::default(),
+            request.encode_to_vec().into(),
+        );
         request.set_timeout(self.timeout);
         client.ready().await?;
         let path = http::uri::PathAndQuery::from_static(method.path());
-        match client.unary(request, path, tonic_prost::ProstCodec::default()).await {
-            Ok(response) => Ok(response.into_inner()),
+        match client.unary(request, path, schedpolicy_api::encoded::Codec).await {
+            Ok(response) => Ok(Response::decode(response.into_inner())?),
             Err(status) => {
                 let outline = format!("{} ({:?})", status.message(), status.code());
                 let cause = std::iter::successors(std::error::Error::source(&status), |error| {

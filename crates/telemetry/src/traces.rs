@@ -1,5 +1,5 @@
 //! Traces over OTLP, when the standard `OTEL_*` variables ask for them. As their specification says, a
-//! value that cannot be used is warned of, and never stops the server.
+//! value that cannot be used is warned of, and never stops the program.
 
 use std::time::Duration;
 
@@ -22,15 +22,16 @@ pub struct Traces {
 }
 
 impl Traces {
-    pub fn from_environment() -> Self {
+    pub fn from_environment(service: &'static str) -> Self {
         let exporter = is_wanted().then(exporter).and_then(|exporter| {
             exporter
                 .inspect_err(|error| warn!(error = format!("{error:#}"), "traces are not exported"))
                 .ok()
         });
         let provider = exporter.map(|exporter| {
-            let provider =
-                SdkTracerProvider::builder().with_resource(resource()).with_sampler(sampler());
+            let provider = SdkTracerProvider::builder()
+                .with_resource(resource(service))
+                .with_sampler(sampler());
             provider.with_batch_exporter(exporter).build()
         });
         let propagators = choices("OTEL_PROPAGATORS", &["tracecontext", "baggage", "none"]);
@@ -147,9 +148,9 @@ fn sampler() -> Sampler {
 }
 
 /// Each source overrides those before it.
-fn resource() -> Resource {
+fn resource(service: &'static str) -> Resource {
     Resource::builder_empty()
-        .with_service_name(SERVICE)
+        .with_service_name(service)
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
         .with_detector(Box::new(TelemetryResourceDetector))
         .with_detector(Box::new(EnvResourceDetector::new()))

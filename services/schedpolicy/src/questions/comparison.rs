@@ -30,12 +30,15 @@ pub struct Comparison {
     pub queues: Vec<Change>,
     pub applications: Vec<Change>,
     pub not_modelled: [&'static str; 5],
+    /// The request is of a cluster under Default, where YARN rewrites every request to one core.
+    pub cpu_demand_unknown: bool,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Side {
     pub label: &'static str,
+    pub calculator: &'static str,
     pub granted: u64,
     pub pending: u64,
     /// Worst first. Only Default, which does not check cpu, has any.
@@ -69,7 +72,7 @@ pub struct Granted {
 }
 
 impl Comparison {
-    pub fn new([before, after]: &[Round; 2]) -> Self {
+    pub fn new([before, after]: &[Round; 2], cpu_demand_unknown: bool) -> Self {
         let ([queues, applications], [queues_after, applications_after]) =
             (before.tally(), after.tally());
         Self {
@@ -78,8 +81,51 @@ impl Comparison {
             queues: changes(queues, queues_after),
             applications: changes(applications, applications_after),
             not_modelled: NOT_MODELLED,
+            cpu_demand_unknown,
         }
     }
+}
+
+/// What kube-scheduler does: priority, then age, with no queues, shares or gangs, on the emptiest node.
+pub fn by_priority_then_age(request: &PlanRequest) -> PlanRequest {
+    let mut cluster = request.cluster.clone().unwrap_or_default();
+    let applications = std::mem::take(&mut cluster.applications);
+    let priorities: HashMap<_, _> =
+        applications.iter().map(|one| (&one.id, one.priority)).collect();
+    let alone = |candidate: &Candidate| Candidate {
+        priority: candidate.priority.or(priorities.get(&candidate.application).copied()),
+        application: String::new(),
+        gang: String::new(),
+        priority_rank: 0,
+        ..candidate.clone()
+    };
+    cluster.queues.clear();
+    cluster
+        .containers
+        .iter_mut()
+        .flat_map(|container| &mut container.request)
+        .for_each(|running| running.application.clear());
+    PlanRequest {
+        cluster: Some(cluster),
+        candidates: request.candidates.iter().map(alone).collect(),
+        policy: request.policy.clone(),
+        calculator: Calculator::Dominant.into(),
+        placement: schedpolicy_api::Placement::Spread.into(),
+        ..Default::default()
+    }
+}
+
+pub fn hides_cpu_demand(request: &PlanRequest) -> bool {
+    let mut cores = request
+        .candidates
+        .iter()
+        .flat_map(|candidate| &candidate.resources)
+        .map(|size| size.cpu_millis)
+        .peekable();
+    request.calculator() == Calculator::Default
+        && !request.policy.as_ref().is_some_and(|policy| policy.check_cpu)
+        && cores.peek().is_some()
+        && cores.all(|millis| millis == 1000)
 }
 
 type Tally<'a> = BTreeMap<&'a str, Granted>;
@@ -159,9 +205,12 @@ impl Round {
         }
         Side {
             label: self.label,
+            calculator: super::calculator_name(&self.request),
             granted: self.response.grants.len() as u64,
             pending: self.response.pending.iter().map(|pending| u64::from(pending.count)).sum(),
-            overcommitted_nodes: if self.request.calculator() == Calculator::Default {
+            overcommitted_nodes: if self.request.calculator() == Calculator::Default
+                && !self.request.policy.as_ref().is_some_and(|policy| policy.check_cpu)
+            {
                 self.overcommitted()
             } else {
                 Vec::new()

@@ -6,14 +6,14 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use schedpolicy_middleware::CALL_SPAN;
 use tracing::{Metadata, Subscriber, subscriber::Interest};
-use tracing_appender::non_blocking::{ErrorCounter, NonBlocking, NonBlockingBuilder, WorkerGuard};
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::{Targets, dynamic_filter_fn, filter_fn};
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::{Layer, Registry, fmt, registry::LookupSpan, util::SubscriberInitExt};
 
-use super::traces::{SERVICE, Traces};
+use crate::Reading;
+use crate::traces::{SERVICE, Traces};
 
 const MOST_WAITING_LINES: usize = 4096;
 const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
@@ -42,8 +42,11 @@ impl Logs {
         Ok(Self { targets: filter.parse().context("--log")?, writer, flush: Some(flush) })
     }
 
-    pub fn lost_lines(&self) -> ErrorCounter {
-        self.writer.error_counter()
+    /// The name, help and reading of a metric.
+    pub fn lost_lines(&self) -> (&'static str, &'static str, Reading) {
+        let lost = self.writer.error_counter();
+        let help = "Lines dropped since the start because standard error was not read";
+        ("schedpolicy_log_lines_lost", help, Box::new(move || lost.dropped_lines()))
     }
 
     fn lines(&self) -> impl Layer<Registry> + use<> {
@@ -62,7 +65,8 @@ impl Logs {
         tracing::subscriber::with_default(subscriber, set_up)
     }
 
-    pub fn install(&self, traces: &Traces) -> Result<()> {
+    /// `root_span` names the spans that may start a trace.
+    pub fn install(&self, traces: &Traces, root_span: &'static str) -> Result<()> {
         let spans = traces.tracer().map(|tracer| {
             (tracing_opentelemetry::layer().with_tracer(tracer))
                 .with_location(false)
@@ -75,7 +79,7 @@ impl Logs {
         let subscriber = tracing_subscriber::registry()
             .with(self.lines().with_filter(filter_fn(|metadata| metadata.is_event())))
             .with(spans)
-            .with(only_what_is_wanted(self.targets.clone(), is_exporting));
+            .with(only_what_is_wanted(self.targets.clone(), is_exporting, root_span));
         Ok(subscriber.try_init()?)
     }
 }
@@ -85,6 +89,7 @@ impl Logs {
 fn only_what_is_wanted<S: Subscriber + for<'a> LookupSpan<'a>>(
     logs: Targets,
     exporting: bool,
+    root_span: &'static str,
 ) -> impl Layer<S> {
     let interest = move |metadata: &Metadata| match metadata.is_span() {
         true if exporting && metadata.target().starts_with(SERVICE) => Interest::sometimes(),
@@ -95,7 +100,7 @@ fn only_what_is_wanted<S: Subscriber + for<'a> LookupSpan<'a>>(
     dynamic_filter_fn(move |metadata, context: &Context<S>| {
         let is_needed = || {
             metadata.is_event()
-                || metadata.name() == CALL_SPAN
+                || metadata.name() == root_span
                 || context.current_span().id().is_some()
         };
         !interest(metadata).is_never() && is_needed()

@@ -1,0 +1,256 @@
+//! The watched cluster as a request.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::{Duration, SystemTime};
+
+use schedpolicy_api::{self as api, Resources};
+use schedpolicy_import::kubernetes::{Cluster, Mapping, Membership, Owner, Pod};
+
+use crate::flags::Flags;
+use crate::pods::{Setbacks, Target};
+use crate::queues::Tree;
+
+/// Of the classes system-cluster-critical and system-node-critical.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+/// The service's limits on one candidate. A pod past them must not fail everyone's round.
+const MOST_CONSTRAINTS: usize = 128;
+const LONGEST_STRING_BYTES: usize = 1024;
+const MOST_RESOURCE_NAMES: usize = 192;
+
+pub struct Snapshot {
+    /// Without reservations.
+    pub request: api::PlanRequest,
+    /// By id: every pod that waits behind our gate.
+    pub waiting: HashMap<String, Waiting>,
+    /// Released pods that kube-scheduler has not yet tried.
+    pub unbound: usize,
+}
+
+pub struct Waiting {
+    pub target: Target,
+    pub may_pin: bool,
+    pub completes_gang: bool,
+    /// Why Plan is not asked about it.
+    pub obstacle: Option<String>,
+}
+
+pub fn now() -> api::Timestamp {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    api::Timestamp { seconds: since_epoch.as_secs() as i64, nanos: 0 }
+}
+
+/// A released pod that kube-scheduler has long found no node for.
+pub fn is_stuck(pod: &Pod, timeout: Duration) -> bool {
+    let is_overdue = pod
+        .release
+        .as_ref()
+        .is_some_and(|release| now().seconds - release.at.seconds > timeout.as_secs() as i64);
+    !pod.is_bound() && pod.is_unschedulable && is_overdue
+}
+
+pub struct Builder<'a> {
+    pub cluster: &'a Cluster,
+    pub tree: &'a Tree,
+    pub flags: &'a Flags,
+    pub setbacks: &'a Setbacks,
+}
+
+impl<'a> Builder<'a> {
+    /// `None` if no pod waits.
+    pub fn build(&self) -> Option<Snapshot> {
+        let is_waiting = |pod: &Pod| {
+            pod.waits_for_queue() && self.cluster.namespaces.contains_key(pod.namespace())
+        };
+        let pods: Vec<_> = self.cluster.live_pods().filter(|pod| is_waiting(pod)).collect();
+        pods.first()?;
+        let refusals: BTreeMap<_, _> = (self.cluster.namespaces.iter())
+            .map(|(namespace, queue)| (namespace.as_str(), self.tree.refusal(queue)))
+            .collect();
+        let mapping = self.cluster.mapping(pods.iter().copied());
+        let (candidates, waiting) =
+            self.candidates(&pods, &mapping, &refusals, &self.cluster.gangs(is_waiting));
+        let mut cluster = api::ClusterSnapshot {
+            nodes: mapping.nodes(&candidates),
+            queues: self.tree.messages.clone(),
+            budgets: mapping.budgets(),
+            now: Some(now()),
+            ..Default::default()
+        };
+        let unbound = self.add_holdings(&mut cluster, &mapping, &refusals);
+        let placement =
+            if self.flags.spread { api::Placement::Spread } else { api::Placement::Pack };
+        let request = api::PlanRequest {
+            cluster: Some(cluster),
+            candidates,
+            policy: Some(mapping.policy()),
+            placement: placement.into(),
+            hold_the_line: true,
+            preemption: self.flags.preemption(),
+            ..Default::default()
+        };
+        Some(Snapshot { request, waiting, unbound })
+    }
+
+    fn candidates(
+        &self,
+        pods: &[&'a Pod],
+        mapping: &Mapping<'a>,
+        refusals: &BTreeMap<&str, Option<String>>,
+        gangs: &HashMap<&str, Membership>,
+    ) -> (Vec<api::Candidate>, HashMap<String, Waiting>) {
+        let capacities = self.cluster.nodes.values().flat_map(|node| &node.capacity);
+        let mut names: HashSet<_> =
+            capacities.flat_map(Resources::amounts).map(|(name, _)| name).collect();
+        let (mut candidates, mut waiting, mut held_gangs) =
+            (Vec::new(), HashMap::new(), HashMap::new());
+        for &pod in pods {
+            let mut candidate =
+                api::Candidate { application: pod.namespace().into(), ..mapping.candidate(pod) };
+            let is_modelled = within_limits(&mut candidate);
+            let membership = gangs.get(pod.id.as_str());
+            let unknown = pod.amounts().map(|(name, _)| name).find(|&name| {
+                !names.contains(name)
+                    && (names.len() >= MOST_RESOURCE_NAMES
+                        || name == "memory-mb"
+                        || name == "vcores"
+                        || !names.insert(name))
+            });
+            let obstacle = (refusals[pod.namespace()].clone())
+                .or_else(|| self.setbacks.of_release(&pod.uid))
+                .or_else(|| unknown.map(|name| format!("no node has {name}")))
+                .or_else(|| membership.and_then(obstacle_of_gang));
+            if let Some(&Membership::Member { gang, .. }) = membership {
+                candidate.gang = gang.into();
+                held_gangs.extend(obstacle.as_ref().map(|why| {
+                    ((pod.namespace(), gang), format!("{} of its gang waits: {why}", pod.name()))
+                }));
+            }
+            let may_pin =
+                self.flags.pin && is_modelled && matches!(pod.owner, Owner::Controller(_));
+            let completes_gang =
+                matches!(membership, Some(Membership::Member { has_started: true, .. }));
+            candidates.extend(obstacle.is_none().then_some(candidate));
+            waiting.insert(
+                pod.id.clone(),
+                Waiting { target: Target::of(pod), may_pin, completes_gang, obstacle },
+            );
+        }
+        candidates.retain(|candidate| {
+            let obstacle =
+                held_gangs.get(&(candidate.application.as_str(), candidate.gang.as_str()));
+            waiting.entry(candidate.id.clone()).and_modify(|pod| pod.obstacle = obstacle.cloned());
+            obstacle.is_none()
+        });
+        (candidates, waiting)
+    }
+
+    /// Returns how many released pods kube-scheduler has yet to try.
+    fn add_holdings(
+        &self,
+        snapshot: &mut api::ClusterSnapshot,
+        mapping: &Mapping<'a>,
+        refusals: &BTreeMap<&str, Option<String>>,
+    ) -> usize {
+        let application = |namespace: &str| api::Application {
+            id: namespace.into(),
+            queue: self.cluster.namespaces[namespace].clone(),
+            ..Default::default()
+        };
+        let in_queues = refusals.iter().filter(|(_, refusal)| refusal.is_none());
+        let mut applications: BTreeMap<_, _> =
+            in_queues.map(|(&namespace, _)| (namespace, application(namespace))).collect();
+        let index_of: HashMap<_, _> =
+            self.cluster.nodes.keys().map(String::as_str).zip(0..).collect();
+        let (preempts, mut unbound) = (self.flags.preemption().is_some(), 0);
+        for pod in self.cluster.live_pods() {
+            let node_name = match &pod.release {
+                _ if pod.is_bound() => pod.node.as_str(),
+                // It still counts for its queue, but keeps no node from others.
+                Some(_) if is_stuck(pod, self.flags.bind_timeout) => "",
+                Some(release) => {
+                    let is_recent = now().seconds - release.at.seconds
+                        <= self.flags.bind_timeout.as_secs() as i64;
+                    unbound += usize::from(is_recent && !pod.is_unschedulable);
+                    &release.node
+                }
+                None => continue,
+            };
+            let node = index_of.get(node_name).map(|&index: &usize| &mut snapshot.nodes[index]);
+            let application = applications.get_mut(pod.namespace());
+            let add_to = |sum: &mut Option<Resources>| {
+                sum.get_or_insert_default().combine(mapping.amounts(pod), i64::saturating_add)
+            };
+            match (node, application) {
+                (Some(_), Some(_)) if preempts && pod.owner != Owner::Node => {
+                    snapshot.containers.push(self.container(pod, mapping, node_name));
+                }
+                (node, application) => {
+                    application
+                        .into_iter()
+                        .for_each(|application| add_to(&mut application.allocated));
+                    match node {
+                        // Otherwise a reservation could wait for room that never comes.
+                        Some(node) if pod.owner == Owner::Node => {
+                            node.capacity
+                                .get_or_insert_default()
+                                .combine(mapping.amounts(pod), |all, own| {
+                                    all.saturating_sub(own).max(0)
+                                });
+                        }
+                        Some(node) => add_to(&mut node.allocated),
+                        None => {}
+                    }
+                }
+            }
+        }
+        snapshot.applications = applications.into_values().collect();
+        unbound
+    }
+
+    fn container(&self, pod: &'a Pod, mapping: &Mapping<'a>, node: &str) -> api::Container {
+        let mut container = mapping.container(pod, pod.namespace(), node);
+        container.terminating |= self.setbacks.is_evicted(&pod.uid);
+        container.non_preemptible |=
+            pod.priority >= CRITICAL_PRIORITY || self.setbacks.refused_eviction(&pod.uid);
+        if let Some(request) = &mut container.request {
+            // Only a pod that would be replaced, and that we could place, may be moved.
+            if !within_limits(request) || pod.owner == Owner::None {
+                request.unmodelled_constraint = "it could not be placed again".into();
+            }
+        }
+        container
+    }
+}
+
+fn obstacle_of_gang(membership: &Membership) -> Option<String> {
+    match membership {
+        Membership::Member { .. } => None,
+        Membership::TooFew { gang, present, size } => {
+            Some(format!("only {present} of the {size} pods of the gang {gang} exist"))
+        }
+        Membership::SizeUnknown { gang } => Some(format!(
+            "the size of the gang {gang} is unknown: give its pods the label schedpolicy.io/gang-size, or create its PodGroup"
+        )),
+    }
+}
+
+/// Drops what Plan could not take, and returns whether the candidate was whole without that.
+fn within_limits(candidate: &mut api::Candidate) -> bool {
+    let mut is_whole = std::mem::take(&mut candidate.unmodelled_constraint).is_empty();
+    let values = candidate.node_requirements.iter().flat_map(|requirement| &requirement.values);
+    if candidate.node_requirements.len() > MOST_CONSTRAINTS
+        || values.map(|value| value.len().max(1)).sum::<usize>() > LONGEST_STRING_BYTES * 64
+        || candidate
+            .node_requirements
+            .iter()
+            .flat_map(|one| &one.values)
+            .any(|value| value.len() > LONGEST_STRING_BYTES)
+    {
+        (candidate.node_requirements, is_whole) = (Vec::new(), false);
+    }
+    if candidate.tolerations.len() > MOST_CONSTRAINTS {
+        // One that tolerates everything.
+        (candidate.tolerations, is_whole) = (vec![api::Toleration::default()], false);
+    }
+    is_whole
+}
