@@ -261,3 +261,23 @@ fn a_folder_is_read_whole_and_a_manifest_in_it_is_tried() {
     let workload = &json_of("why - search -o json", request)["workloads"][0];
     assert_eq!(length(&workload["granted"]) as u64 + workload["waiting"].as_u64().unwrap(), 4);
 }
+
+#[test]
+fn the_examples_of_the_page_on_questions_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let (page, binary) = (crate::read("docs/questions.md"), env!("CARGO_BIN_EXE_schedpolicy"));
+    let commands = page.lines().filter(|line| line.starts_with("schedpolicy ")).collect::<Vec<_>>();
+    assert!(commands.len() > 5);
+    let script = format!(
+        "ln -s '{}/examples' . && schedpolicy() {{ '{binary}' \"$@\"; }}\n\
+        schedpolicy import kubernetes examples/kubernetes.yaml >cluster.json\n{}",
+        crate::support::ROOT,
+        commands.join("\n")
+    );
+    let output = std::process::Command::new("sh")
+        .args(["-ec", &script])
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}

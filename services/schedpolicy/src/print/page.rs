@@ -38,7 +38,7 @@ enum Part {
 #[derive(Default)]
 pub struct Page {
     parts: Vec<Part>,
-    /// Some row stands for several candidates or nodes.
+    /// Some row stands for several candidates.
     pub is_abridged: bool,
 }
 
@@ -94,7 +94,8 @@ impl Page {
                         table(header, shown, width),
                     ]);
                     lines.extend((!rest.is_empty()).then(|| format!(" and {} more", rest.len())));
-                    is_abridged |= !rest.is_empty();
+                    is_abridged |= !rest.is_empty()
+                        || shown.iter().flatten().any(|cell| cell.ends_with(" more"));
                 }
             }
         }

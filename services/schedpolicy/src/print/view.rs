@@ -4,8 +4,8 @@ use anyhow::{Result, bail};
 
 use crate::questions::workloads::{Index, Workload};
 
-/// A row names this many nodes, or other things, before it counts the rest.
-const SHOWN_NAMES: usize = 3;
+/// A row names nodes, or other things, until they take this many bytes. Then it counts the rest.
+const NAMES_WIDTH: usize = 20;
 
 #[derive(clap::Args)]
 pub struct View {
@@ -53,12 +53,11 @@ impl View {
 
     /// "a, b, c and 7 more".
     pub fn some_of(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-        let mut names = names.into_iter();
-        let shown: Vec<_> = names
-            .by_ref()
-            .take(if self.all { usize::MAX } else { SHOWN_NAMES })
-            .map(|name| name.as_ref().to_owned())
-            .collect();
+        let (mut names, mut shown, mut width) = (names.into_iter(), Vec::new(), 0);
+        while let Some(name) = (self.all || width < NAMES_WIDTH).then(|| names.next()).flatten() {
+            width += name.as_ref().len() + 2;
+            shown.push(name.as_ref().to_owned());
+        }
         match names.count() {
             0 => shown.join(", "),
             more => format!("{} and {more} more", shown.join(", ")),

@@ -10,7 +10,6 @@ pub fn why(why: &Why, view: &View) -> Page {
         Some(first) => describe(&mut page, first, why.calculator, view),
         None => page.line(format!("{}: nothing of that name waits for a node.", why.calculator)),
     }
-    page.is_abridged |= why.nodes.iter().any(|cause| view.some_of(&cause.nodes).ends_with(" more"));
     let causes = why.nodes.iter().map(|nodes| {
         let cause = nodes.cause.clone().unwrap_or("would take it now, if nobody went first".into());
         vec![cause, nodes.nodes.len().to_string(), view.some_of(&nodes.nodes)]

@@ -1,0 +1,40 @@
+<?xml version="1.0"?>
+<!-- The queues of examples/yarn, edited: etl has 20% in place of 40%. -->
+<configuration>
+  <property>
+    <name>yarn.scheduler.capacity.maximum-am-resource-percent</name>
+    <value>0.2</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.queues</name>
+    <value>etl,research</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.etl.capacity</name>
+    <value>20</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.etl.user-limit-factor</name>
+    <value>2</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.research.capacity</name>
+    <value>80</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.research.queues</name>
+    <value>train,adhoc</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.research.train.capacity</name>
+    <value>75</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.research.train.user-limit-factor</name>
+    <value>4</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.research.adhoc.capacity</name>
+    <value>25</value>
+  </property>
+</configuration>
