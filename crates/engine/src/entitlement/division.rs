@@ -1,6 +1,6 @@
 //! Hands out the emptied cluster in slices, each to the leaf that the queue order puts first.
 //!
-//! A slice is the leaf's fair part of what is left, so it never takes a leaf past its entitlement,
+//! A slice is the leaf's fair part of what is left, so that it does not pass its entitlement,
 //! and slices shrink as a limit comes near. Floats only size the slices: every amount is whole.
 
 use super::demand::Demand;
@@ -120,8 +120,9 @@ impl Division<'_> {
     fn fair_slice(&self, leaf: QueueId) -> f64 {
         let (rules, mut share, mut guaranteed_by) = (self.rules, f64::INFINITY, None);
         let Some(asked) = &self.order.asked[leaf] else { return 0.0 };
-        if self.has_tiers {
-            // Who is first can then turn on a single grant, so the slices follow Plan's where they can.
+        if self.has_tiers || self.order.shares.is_hierarchical {
+            // Who is first can then turn on a single grant, and a parent can take much before its
+            // share moves. So the slices follow Plan's where they can.
             let containers =
                 self.open[leaf].0.iter().map(|demand| demand.size / demand.pieces as f64);
             share = containers.fold(1.0 / 1024.0, f64::max);

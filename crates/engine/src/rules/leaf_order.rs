@@ -1,5 +1,6 @@
 //! Who goes first in each leaf. Like a YARN request, a candidate makes an *ask* for each locality
-//! that it could get, and with a reservation a second set, which serves one container or gang. The order within an application then never changes, and is sorted once.
+//! that it could get, and with a reservation a second set, which serves one container or gang. The
+//! order within an application then never changes, and is sorted once.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;

@@ -179,7 +179,7 @@ fn busy_tree(random: &mut StdRng) -> PlanRequest {
 /// From an empty cluster, in containers that are small beside it.
 #[test]
 fn plan_grants_the_entitlements_on_trees_with_guarantees_priorities_and_maxima() {
-    for seed in seeds(150).chain([1274]) {
+    for seed in seeds(150).chain([408, 1274]) {
         let mut random = StdRng::seed_from_u64(seed);
         let mut request = busy_tree(&mut random);
         let cluster = request.cluster.as_mut().unwrap();
@@ -215,7 +215,7 @@ fn plan_grants_the_entitlements_on_trees_with_guarantees_priorities_and_maxima()
 fn shares_settle_at_the_entitlements_and_no_leaf_starves() {
     const ROUNDS: usize = 80;
     const MEASURED_ROUNDS: usize = 20;
-    for seed in seeds(25) {
+    for seed in seeds(25).chain([90]) {
         let mut random = StdRng::seed_from_u64(seed);
         let mut request = busy_tree(&mut random);
         let capacity = request.cluster.clone().unwrap().totals.unwrap().capacity.unwrap();
