@@ -436,6 +436,33 @@ def test_a_daemon_sets_room_is_never_waited_for():
     api("DELETE", "/apis/apps/v1/namespaces/daemons/daemonsets/agent")
 
 
+def test_no_pod_can_fail_the_round_of_others():
+    outside, odd, usual = Namespace("outside"), team("odd"), team("usual")
+
+    def asking(limits, ports=()):
+        ports = [{"containerPort": port, "hostPort": port} for port in ports]
+        return [{"name": "main", "image": "none", "resources": {"limits": limits}, "ports": ports}]
+
+    unknown = {f"example.com/r{index}": "1" for index in range(300)}
+    outside.add_pod("names", containers=asking(unknown), nodeName="fake-0")
+    for node in ["fake-0", "fake-1"]:
+        outside.add_pod(f"huge-{node}", containers=asking({"memory": "7Ei"}), nodeName=node)
+    odd.add_pod("names", containers=asking(unknown))
+
+    # Each has another set of ports, and fits no node.
+    def add(index):
+        ports = [8000 + bit for bit in range(11) if index >> bit & 1]
+        odd.add_pod(f"ports-{index}", containers=asking({"cpu": "65"}, ports))
+
+    cluster.in_parallel(add, range(1100))
+    usual.add_pods("usual", 4)
+    with start() as controller:
+        wait_until("the usual pods", lambda: len(pods.bound(usual)) == 4)
+        assert controller.metric("failed_rounds_total") == 0
+        api("DELETE", f"{odd.path}/pods?fieldSelector=metadata.name!=names")
+        wait_until("a reason", lambda: "no node has example.com/r" in message(odd, "names"))
+
+
 def test_another_api_servers_certificate_is_refused():
     with tempfile.NamedTemporaryFile() as other, tempfile.NamedTemporaryFile("w") as file:
         new = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test-cluster"

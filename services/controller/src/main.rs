@@ -1,6 +1,7 @@
 //! Lifts the scheduling gates of pods, in the order and onto the nodes that `Plan` decides.
 
 mod api_server;
+mod bounds;
 mod controller;
 mod events;
 mod flags;

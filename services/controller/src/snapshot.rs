@@ -1,21 +1,18 @@
 //! The watched cluster as a request.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
 use schedpolicy_api::{self as api, Resources};
-use schedpolicy_import::kubernetes::{Cluster, Mapping, Membership, Owner, Pod};
+use schedpolicy_import::kubernetes::{Cluster, Membership, Owner, Pod};
 
+use crate::bounds::Bounds;
 use crate::flags::Flags;
 use crate::pods::{Setbacks, Target};
 use crate::queues::Tree;
 
 /// Of the classes system-cluster-critical and system-node-critical.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
-/// The service's limits on one candidate. A pod past them must not fail everyone's round.
-const MOST_CONSTRAINTS: usize = 128;
-const LONGEST_STRING_BYTES: usize = 1024;
-const MOST_RESOURCE_NAMES: usize = 192;
 
 pub struct Snapshot {
     /// Without reservations.
@@ -66,23 +63,23 @@ impl<'a> Builder<'a> {
         let refusals: BTreeMap<_, _> = (self.cluster.namespaces.iter())
             .map(|(namespace, queue)| (namespace.as_str(), self.tree.refusal(queue)))
             .collect();
-        let mapping = self.cluster.mapping(pods.iter().copied());
+        let mut bounds = Bounds::new(self.cluster, self.cluster.mapping(pods.iter().copied()));
         let (candidates, waiting) =
-            self.candidates(&pods, &mapping, &refusals, &self.cluster.gangs(is_waiting));
+            self.candidates(&pods, &mut bounds, &refusals, &self.cluster.gangs(is_waiting));
         let mut cluster = api::ClusterSnapshot {
-            nodes: mapping.nodes(&candidates),
+            nodes: bounds.mapping.nodes(&candidates),
             queues: self.tree.messages.clone(),
-            budgets: mapping.budgets(),
+            budgets: bounds.mapping.budgets(),
             now: Some(now()),
             ..Default::default()
         };
-        let unbound = self.add_holdings(&mut cluster, &mapping, &refusals);
+        let unbound = self.add_holdings(&mut cluster, &mut bounds, &refusals);
         let placement =
             if self.flags.spread { api::Placement::Spread } else { api::Placement::Pack };
         let request = api::PlanRequest {
             cluster: Some(cluster),
             candidates,
-            policy: Some(mapping.policy()),
+            policy: Some(bounds.mapping.policy()),
             placement: placement.into(),
             hold_the_line: true,
             preemption: self.flags.preemption(),
@@ -94,30 +91,22 @@ impl<'a> Builder<'a> {
     fn candidates(
         &self,
         pods: &[&'a Pod],
-        mapping: &Mapping<'a>,
+        bounds: &mut Bounds<'a>,
         refusals: &BTreeMap<&str, Option<String>>,
         gangs: &HashMap<&str, Membership>,
     ) -> (Vec<api::Candidate>, HashMap<String, Waiting>) {
-        let capacities = self.cluster.nodes.values().flat_map(|node| &node.capacity);
-        let mut names: HashSet<_> =
-            capacities.flat_map(Resources::amounts).map(|(name, _)| name).collect();
         let (mut candidates, mut waiting, mut held_gangs) =
             (Vec::new(), HashMap::new(), HashMap::new());
         for &pod in pods {
-            let mut candidate =
-                api::Candidate { application: pod.namespace().into(), ..mapping.candidate(pod) };
-            let is_modelled = within_limits(&mut candidate);
+            let mut candidate = api::Candidate {
+                application: pod.namespace().into(),
+                ..bounds.mapping.candidate(pod)
+            };
+            let is_modelled = bounds.simplify(pod, &mut candidate);
             let membership = gangs.get(pod.id.as_str());
-            let unknown = pod.amounts().map(|(name, _)| name).find(|&name| {
-                !names.contains(name)
-                    && (names.len() >= MOST_RESOURCE_NAMES
-                        || name == "memory-mb"
-                        || name == "vcores"
-                        || !names.insert(name))
-            });
             let obstacle = (refusals[pod.namespace()].clone())
                 .or_else(|| self.setbacks.of_release(&pod.uid))
-                .or_else(|| unknown.map(|name| format!("no node has {name}")))
+                .or_else(|| bounds.missing(pod).map(|name| format!("no node has {name}")))
                 .or_else(|| membership.and_then(obstacle_of_gang));
             if let Some(&Membership::Member { gang, .. }) = membership {
                 candidate.gang = gang.into();
@@ -148,7 +137,7 @@ impl<'a> Builder<'a> {
     fn add_holdings(
         &self,
         snapshot: &mut api::ClusterSnapshot,
-        mapping: &Mapping<'a>,
+        bounds: &mut Bounds<'a>,
         refusals: &BTreeMap<&str, Option<String>>,
     ) -> usize {
         let application = |namespace: &str| api::Application {
@@ -178,11 +167,11 @@ impl<'a> Builder<'a> {
             let node = index_of.get(node_name).map(|&index: &usize| &mut snapshot.nodes[index]);
             let application = applications.get_mut(pod.namespace());
             let add_to = |sum: &mut Option<Resources>| {
-                sum.get_or_insert_default().combine(mapping.amounts(pod), i64::saturating_add)
+                sum.get_or_insert_default().combine(bounds.held(pod), i64::saturating_add)
             };
             match (node, application) {
                 (Some(_), Some(_)) if preempts && pod.owner != Owner::Node => {
-                    snapshot.containers.push(self.container(pod, mapping, node_name));
+                    snapshot.containers.push(self.container(pod, bounds, node_name));
                 }
                 (node, application) => {
                     application
@@ -193,7 +182,7 @@ impl<'a> Builder<'a> {
                         Some(node) if pod.owner == Owner::Node => {
                             node.capacity
                                 .get_or_insert_default()
-                                .combine(mapping.amounts(pod), |all, own| {
+                                .combine(bounds.held(pod), |all, own| {
                                     all.saturating_sub(own).max(0)
                                 });
                         }
@@ -207,14 +196,15 @@ impl<'a> Builder<'a> {
         unbound
     }
 
-    fn container(&self, pod: &'a Pod, mapping: &Mapping<'a>, node: &str) -> api::Container {
-        let mut container = mapping.container(pod, pod.namespace(), node);
+    fn container(&self, pod: &'a Pod, bounds: &mut Bounds<'a>, node: &str) -> api::Container {
+        let mut container = bounds.mapping.container(pod, pod.namespace(), node);
         container.terminating |= self.setbacks.is_evicted(&pod.uid);
         container.non_preemptible |=
             pod.priority >= CRITICAL_PRIORITY || self.setbacks.refused_eviction(&pod.uid);
         if let Some(request) = &mut container.request {
+            request.resources = Some(bounds.held(pod).filter(|&(_, amount)| amount > 0).collect());
             // Only a pod that would be replaced, and that we could place, may be moved.
-            if !within_limits(request) || pod.owner == Owner::None {
+            if !bounds.simplify(pod, request) || pod.owner == Owner::None {
                 request.unmodelled_constraint = "it could not be placed again".into();
             }
         }
@@ -232,25 +222,4 @@ fn obstacle_of_gang(membership: &Membership) -> Option<String> {
             "the size of the gang {gang} is unknown: give its pods the label schedpolicy.io/gang-size, or create its PodGroup"
         )),
     }
-}
-
-/// Drops what Plan could not take, and returns whether the candidate was whole without that.
-fn within_limits(candidate: &mut api::Candidate) -> bool {
-    let mut is_whole = std::mem::take(&mut candidate.unmodelled_constraint).is_empty();
-    let values = candidate.node_requirements.iter().flat_map(|requirement| &requirement.values);
-    if candidate.node_requirements.len() > MOST_CONSTRAINTS
-        || values.map(|value| value.len().max(1)).sum::<usize>() > LONGEST_STRING_BYTES * 64
-        || candidate
-            .node_requirements
-            .iter()
-            .flat_map(|one| &one.values)
-            .any(|value| value.len() > LONGEST_STRING_BYTES)
-    {
-        (candidate.node_requirements, is_whole) = (Vec::new(), false);
-    }
-    if candidate.tolerations.len() > MOST_CONSTRAINTS {
-        // One that tolerates everything.
-        (candidate.tolerations, is_whole) = (vec![api::Toleration::default()], false);
-    }
-    is_whole
 }

@@ -102,12 +102,14 @@ impl<'a> Mapping<'a> {
         api::Policy { unshared_resources: unshared.map(Into::into).collect(), ..Default::default() }
     }
 
+    /// Those of its host ports that count as resources.
+    pub fn host_ports(&self, pod: &'a Pod) -> impl Iterator<Item = &'a str> {
+        let is_own = |port: &&str| pod.constraints.host_ports.iter().any(|own| own == port);
+        self.host_ports.iter().copied().filter(is_own)
+    }
+
     pub fn amounts(&self, pod: &'a Pod) -> impl Iterator<Item = (&'a str, i64)> {
-        let ports = self
-            .host_ports
-            .iter()
-            .filter(|&&port| pod.constraints.host_ports.iter().any(|own| own == port));
-        pod.amounts().chain(ports.map(|&port| (port, 1)))
+        pod.amounts().chain(self.host_ports(pod).map(|port| (port, 1)))
     }
 
     /// Without an application or a gang.
