@@ -8,6 +8,7 @@ server takes them.
 
 import contextlib
 import csv
+import datetime
 import pathlib
 import random
 import sys
@@ -36,7 +37,12 @@ shapes = draw.choices(
 all_gpus = sum(gpus for *_, gpus in nodes.values())
 
 
-def fill(label, pods, has_queues):
+def bound_at(pod):
+    times = {one["type"]: one["lastTransitionTime"] for one in pod["status"]["conditions"]}
+    return datetime.datetime.fromisoformat(times["PodScheduled"]).timestamp() + 0.5
+
+
+def fill(label, has_queues):
     teams = []
     for name, weight in WEIGHTS.items():
         if has_queues:
@@ -50,18 +56,22 @@ def fill(label, pods, has_queues):
             f"pod-{index}", int(shape["num_gpu"]), cpu=cpu, memory=memory
         )
 
-    pods.bound_at.clear()
-    start = time.monotonic()
+    start = time.time()
     cluster.in_parallel(submit, range(len(shapes)))
-    submitted = time.monotonic() - start
-    while time.monotonic() - max(pods.bound_at.values()) < 15:
-        time.sleep(1)
+    submitted, bindings = time.time() - start, None
+    while bindings != (bindings := cluster.answered('subresource="binding"')):
+        time.sleep(20)
+    bound = [
+        cluster.api("GET", f"{team.path}/pods?fieldSelector=spec.nodeName!=")["items"]
+        for team in teams
+    ]
+    times = sorted(bound_at(pod) for pods in bound for pod in pods)
     # The last few trickle in, so the rate is that of the first 95%.
-    times = sorted(pods.bound_at.values())[: len(pods.bound_at) * 95 // 100]
-    rate = len(times) / (times[-1] - start)
-    held = [sum(map(cluster.gpus_of, pods.bound(team))) for team in teams]
+    most = len(times) * 95 // 100
+    rate = most / (times[most - 1] - start)
+    held = [sum(map(cluster.gpus_of, pods)) for pods in bound]
     print(
-        f"{label}: {len(pods.bound_at)} pods bound, {rate:.1f} a second",
+        f"{label}: {len(times)} pods bound, {rate:.1f} a second",
         f"(submitted in {submitted:.0f} s);",
         f"{sum(held) / all_gpus:.1%} of {all_gpus} GPUs in use;",
         "shares",
@@ -72,7 +82,6 @@ def fill(label, pods, has_queues):
 
 
 with cluster.installed() as kubeconfig, serve() as server:
-    pods = cluster.Pods()
     try:
         cluster.add_nodes(nodes)
         rates = []
@@ -83,7 +92,7 @@ with cluster.installed() as kubeconfig, serve() as server:
                 else contextlib.nullcontext()
             )
             with running:
-                rates.append(fill(label, pods, has_queues))
+                rates.append(fill(label, has_queues))
             cluster.clear()
         print(f"the controller reaches {rates[0] / rates[1]:.0%} of kube-scheduler's own rate")
     finally:

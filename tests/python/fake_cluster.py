@@ -212,15 +212,23 @@ def planned_node(pod):
 class Pods:
     """Follows every change to a pod. `check` is called after each, and must not raise."""
 
-    def __init__(self, check=lambda pods, before, pod: None):
-        self.all, self.bound_at, self.faults, self.check = {}, {}, [], check
-        watch = "/api/v1/pods?watch=1&resourceVersion=0"
-        self.stream = urllib.request.urlopen(f"http://{proxy_address}{watch}")
-        threading.Thread(target=self.follow, daemon=True).start()
+    def __init__(self, check):
+        self.all, self.faults, self.check = {}, [], check
+        version = api("GET", "/api/v1/pods?limit=1")["metadata"]["resourceVersion"]
+        threading.Thread(target=self.follow, args=[version], daemon=True).start()
 
-    def follow(self):
-        for line in self.stream:
-            event = json.loads(line)
+    @staticmethod
+    def changes(version):
+        """The API server ends a watch that falls behind, so each goes on where the last stopped."""
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            while True:
+                watch = f"http://{proxy_address}/api/v1/pods?watch=1&resourceVersion={version}"
+                for event in map(json.loads, urllib.request.urlopen(watch)):
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    yield event
+
+    def follow(self, version):
+        for event in self.changes(version):
             pod = event["object"]
             uid = pod["metadata"]["uid"]
             before = self.all.get(uid)
@@ -228,8 +236,6 @@ class Pods:
                 self.all.pop(uid, None)
                 continue
             self.all[uid] = pod
-            if "nodeName" in pod["spec"]:
-                self.bound_at.setdefault(uid, time.monotonic())
             if fault := self.check(self, before, pod):
                 self.faults.append(fault)
 
@@ -270,8 +276,12 @@ def remove_nodes():
     api("DELETE", f"/api/v1/nodes?labelSelector={FAKE}")
 
 
+def answered(labels):
+    """How many requests with such labels the API server has answered."""
+    metrics = api("GET", "/metrics")
+    return sum(map(int, re.findall(rf"^apiserver_request_total.*{labels}.* (\d+)$", metrics, re.M)))
+
+
 def writes():
-    """Writes that the API server has answered, of the kinds that we write."""
-    ours = r'resource="(?:queues|events|pods)".*verb="(?:PATCH|APPLY|POST)"'
-    counts = re.findall(rf"^apiserver_request_total.*{ours}.* (\d+)$", api("GET", "/metrics"), re.M)
-    return sum(map(int, counts))
+    """Of the kinds that we write."""
+    return answered(r'resource="(?:queues|events|pods)".*verb="(?:PATCH|APPLY|POST)"')

@@ -242,6 +242,7 @@ fn kubernetes_as_the_baseline_serves_the_oldest_first() {
     assert_eq!(served("before"), ["team-00", "team-01", "team-02", "team-03", "team-04"].into());
     assert!(!served("after").contains("team-00") && served("after").len() > 20);
     assert_eq!(comparison["before"]["granted"], comparison["after"]["granted"]);
+    assert_eq!(comparison["notModelled"][0], "kube-scheduler's preemption");
 }
 
 #[test]

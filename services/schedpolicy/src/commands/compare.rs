@@ -8,7 +8,9 @@ use schedpolicy_client::Backend;
 use schedpolicy_import::kubernetes::PODS;
 
 use super::asking::FilteredDisplay;
-use crate::questions::comparison::{Comparison, Round, by_priority_then_age, hides_cpu_demand};
+use crate::questions::comparison::{
+    Comparison, KUBERNETES, Round, by_priority_then_age, hides_cpu_demand,
+};
 use crate::{files, print, questions};
 
 #[derive(clap::Args)]
@@ -53,7 +55,7 @@ impl Compare {
             (None, Some(Baseline::Kubernetes)) => {
                 let dominant = self.plan("Dominant", &self.before, under(Calculator::Dominant))?;
                 let baseline =
-                    self.plan("Kubernetes", &self.before, by_priority_then_age(&request))?;
+                    self.plan(KUBERNETES, &self.before, by_priority_then_age(&request))?;
                 // Its grants are counted by the applications and queues that it has ignored.
                 [Round { request: under(Calculator::Dominant), ..baseline }, dominant]
             }

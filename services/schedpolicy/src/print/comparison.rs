@@ -5,7 +5,7 @@ use schedpolicy_api::{CPU, display_amount};
 use super::sections::places;
 use super::view::Scope;
 use super::{Page, bar, counted};
-use crate::questions::comparison::{Change, Comparison, Side};
+use crate::questions::comparison::{Change, Comparison, KUBERNETES, Side};
 use crate::questions::what_if::WhatIf;
 
 /// `hint` says how to get a more telling comparison.
@@ -121,7 +121,7 @@ fn totals(page: &mut Page, comparison: &Comparison) {
     {
         let name = match *label {
             "Default" | "Dominant" => label.to_string(),
-            "Kubernetes" => "Kubernetes (priority, then age)".into(),
+            KUBERNETES => "Kubernetes (priority, then age)".into(),
             _ => format!("{label} ({calculator})"),
         };
         page.line(format!(

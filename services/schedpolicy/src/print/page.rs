@@ -13,7 +13,7 @@ const SCREEN_LINES: usize = 100;
 /// Of a table: the blank line, the title, the header, and the line on what is left out.
 const TABLE_LINES: usize = 4;
 /// A column of sentences is hard to read when it is narrower.
-const NARROWEST_SENTENCES: usize = 24;
+const NARROWEST_SENTENCES: usize = 20;
 
 /// `$COLUMNS`, or the terminal's. Output that goes elsewhere is not wrapped.
 pub fn width() -> usize {

@@ -7,7 +7,15 @@ use schedpolicy_api::{
 };
 use serde::Serialize;
 
-const NOT_MODELLED: [&str; 5] = [
+/// The label of [`by_priority_then_age`].
+pub const KUBERNETES: &str = "Kubernetes";
+
+const NOT_MODELLED_OF_KUBERNETES: &[&str] = &[
+    "kube-scheduler's preemption",
+    "its back-off after a failed attempt",
+    "its preferences among nodes",
+];
+const NOT_MODELLED: &[&str] = &[
     "user limits that the request does not state",
     "limits on running applications",
     "preemption and reservations",
@@ -29,7 +37,7 @@ pub struct Comparison {
     /// Largest gain first, then by name.
     pub queues: Vec<Change>,
     pub applications: Vec<Change>,
-    pub not_modelled: [&'static str; 5],
+    pub not_modelled: &'static [&'static str],
     /// The request is of a cluster under Default, where YARN rewrites every request to one core.
     pub cpu_demand_unknown: bool,
 }
@@ -80,7 +88,11 @@ impl Comparison {
             after: after.side(),
             queues: changes(queues, queues_after),
             applications: changes(applications, applications_after),
-            not_modelled: NOT_MODELLED,
+            not_modelled: if before.label == KUBERNETES {
+                NOT_MODELLED_OF_KUBERNETES
+            } else {
+                NOT_MODELLED
+            },
             cpu_demand_unknown,
         }
     }
