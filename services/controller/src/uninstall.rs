@@ -88,7 +88,9 @@ async fn gated(
         let list = api.list(&page).await?;
         for object in list.items {
             let gates = object.data.pointer(&gates).and_then(|gates| gates.as_array());
-            if gates.into_iter().flatten().any(|gate| gate["name"] == QUEUE) {
+            // A Job that is complete makes no more pods.
+            let is_complete = object.data.pointer("/status/completionTime").is_some();
+            if !is_complete && gates.into_iter().flatten().any(|gate| gate["name"] == QUEUE) {
                 found.push((
                     object.namespace().unwrap_or_default(),
                     object.name_any(),

@@ -155,7 +155,7 @@ impl Importer {
         let starting = pods().filter(|pod| pod.is_bound() && !pod.remark.is_empty());
         let reason =
             |pod: &Pod| format!("{} ({})", pod.id, pod.remark.split(':').next().unwrap_or(""));
-        notes.about("they have a node, and wait to start there", starting.map(reason));
+        notes.about("pods that have a node, and wait to start there", starting.map(reason));
         notes.about("objects of other kinds were skipped", &self.other_kinds);
         let lacks_claims = self.cluster.lacks_claims()
             && pods().any(|pod| !pod.is_bound() && !pod.constraints.claims.is_empty());

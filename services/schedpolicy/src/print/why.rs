@@ -76,6 +76,9 @@ fn describe(page: &mut Page, workload: &Waiting, calculator: &str, view: &View) 
     if *waiting > 0 {
         page.line(format!("Why: {why}."));
         page.line(match workload.can_waiting_help {
+            Some(true) if *waiting > 1 => {
+                "Waiting can help: each would fit the emptied cluster, though perhaps not all at once."
+            }
             Some(true) => "Waiting can help: it would fit the emptied cluster.",
             Some(false) => "Waiting will not help.",
             None => "Whether waiting can help depends on a constraint that is not modelled.",
