@@ -67,7 +67,7 @@ fn main() {
         }),
         ("limit", &rank::limit),
         ("evaluate", &|| service::evaluate(&runtime)),
-        ("small", &|| service::small_calls(&runtime)),
+        ("small", &|| service::small_calls(&runtime, flags.released.as_deref())),
         ("plan", &|| rounds::plan(&flags.rows)),
         ("hard", &|| hard_rounds::run(&flags.rows)),
         ("preemption", &|| preemption::run(&flags.rows)),
@@ -92,11 +92,8 @@ fn time<T>(work: impl FnOnce() -> T) -> f64 {
 
 /// The sorted samples of each contender. They take turns, so that noise falls on all alike, and a
 /// first third of the turns warms them up.
-fn race<const N: usize>(
-    turns: usize,
-    mut contenders: [&mut dyn FnMut() -> f64; N],
-) -> [Vec<f64>; N] {
-    let mut samples = [const { Vec::new() }; N];
+fn take_turns(turns: usize, contenders: &mut [impl FnMut() -> f64]) -> Vec<Vec<f64>> {
+    let mut samples = vec![Vec::new(); contenders.len()];
     for turn in 0..turns + turns.div_ceil(2) {
         for (contender, samples) in contenders.iter_mut().zip(&mut samples) {
             samples.extend(Some(contender()).filter(|_| turn >= turns.div_ceil(2)));
@@ -104,6 +101,13 @@ fn race<const N: usize>(
     }
     samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
     samples
+}
+
+fn race<const N: usize>(
+    turns: usize,
+    mut contenders: [&mut dyn FnMut() -> f64; N],
+) -> [Vec<f64>; N] {
+    take_turns(turns, &mut contenders).try_into().unwrap()
 }
 
 fn median(sorted: impl AsRef<[f64]>) -> f64 {

@@ -1,6 +1,8 @@
 //! `Evaluate` against the floor. The client sends encoded bytes and decodes nothing, so that its
 //! own work flatters neither.
 
+use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use schedpolicy_api::EvaluateRequest;
@@ -10,7 +12,7 @@ use tokio::task::JoinSet;
 use tonic::transport::Channel;
 
 use crate::support::{Raw, Server};
-use crate::{floor, header, median, race, time, workloads};
+use crate::{floor, header, median, race, take_turns, time, workloads};
 
 fn encoded(request: &EvaluateRequest) -> (Raw, Raw) {
     (Raw::of(request), Raw::of(&Engine::default().evaluate(request).unwrap()))
@@ -67,38 +69,33 @@ pub fn evaluate(runtime: &Runtime) {
     );
 }
 
-pub fn small_calls(runtime: &Runtime) {
+pub fn small_calls(runtime: &Runtime, released: Option<&Path>) {
     let (request, answer) = encoded(&workloads::evaluate(1, 4, 20));
     // High enough never to refuse, but on.
-    let command = || {
-        let mut command = Server::command();
-        command.args(["--rate-limit", "10000000"]);
-        command
-    };
+    let start = |mut command: Command| Server::spawn(command.args(["--rate-limit", "10000000"]));
     // Any gRPC server will do to swallow the spans.
     let collector = floor::start(&Raw::default());
-    let tracing = [
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url()),
-        ("OTEL_TRACES_SAMPLER", "parentbased_always_off".into()),
+    let mut tracing = Server::command();
+    tracing.env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url());
+    tracing.env("OTEL_TRACES_SAMPLER", "parentbased_always_off");
+    let mut servers = vec![
+        ("Bare tonic handler", floor::start(&answer)),
+        ("schedpolicy", start(Server::command())),
+        ("schedpolicy with an OTLP exporter, calls not sampled", start(tracing)),
     ];
-    let servers = [
-        floor::start(&answer),
-        Server::spawn(&mut command()),
-        Server::spawn(command().envs(tracing)),
-    ];
-    let [mut bare, mut us, mut tracing] = servers.each_ref().map(|server| {
-        let (channels, request, answer) =
-            ([(); 2].map(|()| runtime.block_on(server.channel())), &request, &answer);
-        move || runtime.block_on(calls_per_second(&channels, request, answer))
-    });
-    let rates = race(9, [&mut bare, &mut us, &mut tracing]).map(median);
+    servers
+        .extend(released.map(|binary| ("Released", start(Server::serving(Command::new(binary))))));
+
+    let mut contenders: Vec<_> = (servers.iter())
+        .map(|(_, server)| {
+            let (channels, request, answer) =
+                ([(); 2].map(|()| runtime.block_on(server.channel())), &request, &answer);
+            move || runtime.block_on(calls_per_second(&channels, request, answer))
+        })
+        .collect();
+    let rates: Vec<_> = take_turns(15, &mut contenders).iter().map(median).collect();
     header(&["Server", "Calls a second", "Of the bare handler"]);
-    let names = [
-        "Bare tonic handler",
-        "schedpolicy",
-        "schedpolicy with an OTLP exporter, calls not sampled",
-    ];
-    for (name, rate) in names.into_iter().zip(rates) {
+    for ((name, _), rate) in servers.iter().zip(&rates) {
         println!("| {name} | {rate:.0} | {:.0}% |", 100.0 * rate / rates[0]);
     }
 }

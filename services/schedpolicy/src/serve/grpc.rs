@@ -2,8 +2,10 @@
 //! drives hyper itself, because tonic's cannot reload certificates or close a stalled connection.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -26,6 +28,7 @@ use tower::ServiceExt;
 use tracing::debug;
 
 use super::Flags;
+use super::batched::Batched;
 use super::listener::{Closing, Connection};
 use super::policy::Stack;
 use super::tls::{self, Tls};
@@ -134,6 +137,7 @@ impl Server {
         peer: Arc<Peer>,
     ) -> Option<Closing> {
         let route = hyper::service::service_fn(|request| self.clone().route(request, peer.clone()));
+        let [stream, written] = Batched::pair(stream);
         let mut connection = pin!(
             http2::Builder::new(TokioExecutor::new())
                 .max_concurrent_streams(MAX_STREAMS)
@@ -150,9 +154,15 @@ impl Server {
         let mut retire = pin!(timeout(self.max_age, self.stopping.cancelled()));
         let (mut checks, mut retired_at) = (interval(CHECK_PERIOD), None::<Instant>);
         loop {
+            let ended = poll_fn(|context| {
+                match (connection.as_mut().poll(context), written.poll_send(context)) {
+                    (Poll::Ready(_), _) | (_, Poll::Ready(Err(_))) => Poll::Ready(()),
+                    _ => Poll::Pending,
+                }
+            });
             tokio::select! {
                 biased;
-                _ = &mut connection => return None,
+                () = ended => return None,
                 _ = &mut retire, if retired_at.is_none() => {
                     connection.as_mut().graceful_shutdown();
                     retired_at = Some(Instant::now());

@@ -1,6 +1,7 @@
 //! `serve`: wiring, start and shutdown.
 
 mod admin;
+mod batched;
 mod flags;
 mod grpc;
 mod listener;
