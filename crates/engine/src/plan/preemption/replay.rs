@@ -4,7 +4,7 @@
 //! is why preemption ends, and why `Plan`'s own order, which depends on who is servable, cannot serve.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::BTreeSet;
 
 use super::holders::{Holder, HolderId, Loss};
 use super::takers::Taker;
@@ -75,7 +75,7 @@ pub struct Replay<'a> {
     /// Only its queues are kept up to date.
     charged: Ledger<'a>,
     /// All by queue.
-    leaves: Vec<BinaryHeap<Reverse<Entry>>>,
+    leaves: Vec<BTreeSet<Entry>>,
     firsts: Vec<Option<(QueueId, Beyond)>>,
     shares: Vec<ShareKey>,
     children: Vec<Tournament>,
@@ -96,7 +96,7 @@ impl<'a> Replay<'a> {
         let mut leaves = vec![Vec::new(); queues.len()];
         let mut add = |leaf: QueueId, asked, place| {
             let beyond = beyond(rules, &fixed, leaf, asked);
-            leaves[leaf].push(Reverse(Entry { beyond, place }));
+            leaves[leaf].push(Entry { beyond, place });
         };
         for (id, holder @ Holder { leaf, held, loss, .. }) in holders.iter().enumerate() {
             let nodes = holder.members().filter_map(|member| member.allocation.node);
@@ -111,7 +111,7 @@ impl<'a> Replay<'a> {
             holders,
             takers,
             charged: fixed,
-            leaves: leaves.into_iter().map(BinaryHeap::from).collect(),
+            leaves: leaves.into_iter().map(BTreeSet::from_iter).collect(),
             firsts: vec![None; queues.len()],
             shares: vec![ShareKey::default(); queues.len()],
             children: queues.iter().map(|queue| Tournament::new(queue.children.len())).collect(),
@@ -127,7 +127,7 @@ impl<'a> Replay<'a> {
             self.rules.snapshot.path(self.last_leaf).for_each(|queue| self.reorder(queue));
             (self.last_leaf, _) = self.first_below(ROOT)?;
             if !self.update_first(self.last_leaf) {
-                return Some(self.leaves[self.last_leaf].pop()?.0.turn());
+                return Some(self.leaves[self.last_leaf].pop_first()?.turn());
             }
         }
     }
@@ -140,21 +140,24 @@ impl<'a> Replay<'a> {
     /// The taker of the last turn has another container.
     pub fn repeat(&mut self, position: usize) {
         let place = Entry::of_taker(position, &self.takers[position]);
-        self.leaves[self.last_leaf].push(Reverse(Entry { beyond: 0, place }));
+        self.leaves[self.last_leaf].insert(Entry { beyond: 0, place });
     }
 
     /// Returns whether the leaf's first entry was out of date.
     fn update_first(&mut self, leaf: QueueId) -> bool {
         let mut has_changed = false;
-        while let Some(mut first) = self.leaves[leaf].peek_mut() {
-            let asked = match first.0.turn() {
+        while let Some(&first) = self.leaves[leaf].first() {
+            let asked = match first.turn() {
                 Turn::Holder(id) => &self.holders[id].held,
                 Turn::Taker(position) => self.takers[position].asked,
             };
-            match beyond(self.rules, &self.charged, leaf, asked) {
-                now if now == first.0.beyond => break,
-                now => (first.0.beyond, has_changed) = (now, true),
+            let beyond = beyond(self.rules, &self.charged, leaf, asked);
+            if beyond == first.beyond {
+                break;
             }
+            self.leaves[leaf].pop_first();
+            self.leaves[leaf].insert(Entry { beyond, ..first });
+            has_changed = true;
         }
         has_changed
     }
@@ -162,7 +165,7 @@ impl<'a> Replay<'a> {
     fn first_below(&self, queue: QueueId) -> Option<(QueueId, Beyond)> {
         match self.children[queue].winner() {
             Some(child) => self.firsts[child],
-            None => self.leaves[queue].peek().map(|first| (queue, first.0.beyond)),
+            None => self.leaves[queue].first().map(|first| (queue, first.beyond)),
         }
     }
 
