@@ -24,6 +24,7 @@ mod evaluate;
 mod ledger;
 mod limits;
 mod plan;
+mod prefetch;
 mod rank;
 mod resources;
 mod rules;
@@ -67,6 +68,16 @@ impl Engine {
 
     /// Checks an encoded request against the contract and the limits, without decoding it.
     pub fn screen<B: AsRef<[u8]>>(&self, method: Method, request: B) -> Result<Screened<B>, Error> {
-        Screened::new(method, request, &self.limits)
+        self.screen_supervised(method, request, &Unsupervised)
+    }
+
+    /// The same, on two cores if the request is large and the supervisor has one to spare.
+    pub fn screen_supervised<B: AsRef<[u8]>>(
+        &self,
+        method: Method,
+        request: B,
+        supervisor: &dyn Supervisor,
+    ) -> Result<Screened<B>, Error> {
+        Screened::new(method, request, &Call::new(&self.limits, supervisor))
     }
 }

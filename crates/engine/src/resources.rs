@@ -1,5 +1,7 @@
 //! Amounts of resources.
 
+use thin_vec::ThinVec;
+
 /// Memory, cpu, then a request's extended resources in the order of their names.
 pub type ResourceId = u32;
 pub const MEMORY: ResourceId = 0;
@@ -13,7 +15,7 @@ const DENSE: usize = 6;
 pub struct Resources {
     dense: [u64; DENSE],
     /// Sorted by id.
-    sparse: Vec<(ResourceId, u64)>,
+    sparse: ThinVec<(ResourceId, u64)>,
 }
 
 impl Resources {
@@ -23,6 +25,11 @@ impl Resources {
             Some(&amount) => amount,
             None => self.position(id).map_or(0, |index| self.sparse[index].1),
         }
+    }
+
+    #[inline]
+    pub fn set(&mut self, id: ResourceId, amount: u64) {
+        self.combine([(id, amount)], |_, given| given);
     }
 
     /// The amounts that are not zero, by id.
@@ -83,6 +90,13 @@ impl Resources {
             .iter_mut()
             .zip(other.dense)
             .for_each(|(own, given)| *own = operation(*own, given));
+        if !other.sparse.is_empty() {
+            self.merge_sparse(other, operation);
+        }
+    }
+
+    #[inline(never)]
+    fn merge_sparse(&mut self, other: &Self, operation: impl FnMut(u64, u64) -> u64) {
         self.combine(other.sparse.iter().copied(), operation);
     }
 

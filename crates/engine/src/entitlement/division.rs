@@ -76,7 +76,7 @@ pub fn divide(rules: &Rules, demands: Vec<Demand>, call: &Call) -> Result<Vec<Re
     Ok((0..snapshot.queues.len()).map(|id| division.ledger.held_by_queue(id).clone()).collect())
 }
 
-impl Division<'_> {
+impl<'a> Division<'a> {
     /// Sets `parts`, among the queues that still have an open demand.
     fn weigh(&mut self) {
         let queues = &self.rules.snapshot.queues;
@@ -89,31 +89,45 @@ impl Division<'_> {
         }
     }
 
+    /// Those of a queue and its ancestors that have a maximum or a guarantee, and then the root.
+    #[inline]
+    fn bounded(&self, queue: QueueId) -> impl Iterator<Item = QueueId> + use<'a> {
+        let rules = self.rules;
+        let has_bound = |&id: &QueueId| {
+            rules.has_guarantee(id) || !rules.snapshot.queues[id].maximum.is_empty()
+        };
+        rules.snapshot.path(queue).filter(has_bound).chain([ROOT])
+    }
+
     /// What a queue may still take of what is asked, up to its maximum. The root's is the cluster.
+    #[inline]
     fn headroom(
         &self,
         queue: QueueId,
         asked: &Resources,
     ) -> impl Iterator<Item = (ResourceId, u64)> {
-        let (capacity, held) =
-            (&self.rules.snapshot.nodes.capacity, self.ledger.held_by_queue(ROOT));
-        let room = move |id| match queue {
-            ROOT => capacity.get(id) - held.get(id),
-            _ => self.ledger.headroom(Account::Queue(queue), id),
-        };
-        asked.ids().map(move |id| (id, room(id))).filter(|&(_, room)| room < u64::MAX)
+        let (snapshot, held) = (self.rules.snapshot, self.ledger.held_by_queue(queue));
+        asked.ids().filter_map(move |id| match queue {
+            ROOT => Some((id, snapshot.nodes.capacity.get(id) - held.get(id))),
+            _ => Some((id, self.ledger.headroom(Account::Queue(queue), id)))
+                .filter(|room| room.1 < u64::MAX),
+        })
     }
 
     /// The same up to its own guarantee, if what is asked is within that.
+    #[inline]
     fn guaranteed_room(
         &self,
         queue: QueueId,
         asked: &Resources,
-    ) -> impl Iterator<Item = (ResourceId, u64)> {
-        let is_within = self.rules.within_guarantee(&self.ledger, queue, asked, None).is_some();
-        let guarantee =
-            self.rules.guarantee(queue).filter(move |&(id, _)| is_within && asked.get(id) > 0);
-        guarantee.map(move |(id, amount)| (id, amount - self.ledger.held_by_queue(queue).get(id)))
+    ) -> Option<impl Iterator<Item = (ResourceId, u64)>> {
+        self.rules.within_guarantee(&self.ledger, queue, asked, None)?;
+        let (guarantee, held) = (self.rules.guarantee(queue), self.ledger.held_by_queue(queue));
+        Some(
+            guarantee
+                .filter(|&(id, _)| asked.get(id) > 0)
+                .map(|(id, all)| (id, all - held.get(id))),
+        )
     }
 
     /// As a share of the cluster.
@@ -127,16 +141,19 @@ impl Division<'_> {
                 self.open[leaf].0.iter().map(|demand| demand.size / demand.pieces as f64);
             share = containers.fold(1.0 / 1024.0, f64::max);
         }
-        for queue in rules.snapshot.path(leaf).chain([ROOT]) {
+        for queue in self.bounded(leaf) {
+            let mut part = self.parts[leaf] / self.parts[queue];
             // Within a guarantee, queues advance by the sizes of their guarantees and not by weight.
-            let part = (guaranteed_by.into_iter().flat_map(|below| rules.guarantee(below)))
-                .map(|(id, own)| own as f64 / self.guaranteed_below[queue].get(id) as f64)
-                .fold(self.parts[leaf] / self.parts[queue], f64::min);
-            let guaranteed =
-                self.guaranteed_room(queue, asked).inspect(|_| guaranteed_by = Some(queue));
-            for (id, room) in self.headroom(queue, asked).chain(guaranteed) {
-                share =
-                    share.min(part * room as f64 / rules.snapshot.nodes.capacity.get(id) as f64);
+            if let Some(below) = guaranteed_by {
+                let of_all = |(id, own)| own as f64 / self.guaranteed_below[queue].get(id) as f64;
+                part = rules.guarantee(below).map(of_all).fold(part, f64::min);
+            }
+            let least = |share: f64, (id, room)| {
+                share.min(part * room as f64 / rules.snapshot.nodes.capacity.get(id) as f64)
+            };
+            share = self.headroom(queue, asked).fold(share, least);
+            if let Some(room) = self.guaranteed_room(queue, asked) {
+                (share, guaranteed_by) = (room.fold(share, least), Some(queue));
             }
         }
         share
@@ -149,12 +166,13 @@ impl Division<'_> {
         let mut highest_limit = None;
         for demand in &mut demands[..serving] {
             let mut progress = demand.progress_after(share / size, self.parts[leaf] / size);
-            for queue in self.rules.snapshot.path(leaf).chain([ROOT]) {
-                let within = |(id, room)| demand.progress_within(id, room);
-                let guaranteed = self.guaranteed_room(queue, &demand.one_of_each).map(within);
-                let limits = self.headroom(queue, &demand.one_of_each).map(within);
-                let most = limits.chain(guaranteed.map(|most| most.max(demand.progress + 1))).min();
-                if let Some(most) = most.filter(|&most| most <= progress) {
+            for queue in self.bounded(leaf) {
+                let least = |most: u64, (id, room)| most.min(demand.progress_within(id, room));
+                let mut most = self.headroom(queue, &demand.total).fold(u64::MAX, least);
+                if let Some(room) = self.guaranteed_room(queue, &demand.one_of_each) {
+                    most = most.min(room.fold(u64::MAX, least).max(demand.progress + 1));
+                }
+                if most < u64::MAX && most <= progress {
                     // A parent's id is smaller than its children's.
                     (progress, highest_limit) =
                         (most, highest_limit.into_iter().chain([queue]).min());
@@ -180,12 +198,9 @@ impl Division<'_> {
             self.order.update_one(child, &self.ledger)?;
         }
         let is_closed = |demand: &mut Demand| {
-            let mut rooms = rules
-                .snapshot
-                .path(queue)
-                .chain([ROOT])
-                .flat_map(|queue| self.headroom(queue, &demand.total));
-            demand.is_met() || rooms.any(|(id, room)| demand.is_stopped_by(id, room))
+            let stops = |(id, room)| demand.is_stopped_by(id, room);
+            demand.is_met()
+                || self.bounded(queue).any(|queue| self.headroom(queue, &demand.total).any(stops))
         };
         for closed in demands.extract_if(.., is_closed).collect::<Vec<_>>() {
             closed.total.ids().for_each(|id| self.askers[id as usize] -= 1);
@@ -195,9 +210,11 @@ impl Division<'_> {
                 .within_guarantees(&self.ledger, queue, &demand.one_of_each)
                 .all(|(_, within)| within.is_none())
         };
-        demands.sort_by_key(is_beyond);
-        let serving =
-            demands.iter().take_while(|demand| is_beyond(demand) == is_beyond(&demands[0])).count();
+        let mut serving = demands.len();
+        if serving > 1 && rules.snapshot.path(queue).any(|queue| rules.has_guarantee(queue)) {
+            demands.sort_by_key(is_beyond);
+            serving = demands.partition_point(|demand| is_beyond(demand) == is_beyond(&demands[0]));
+        }
         let asked = demands[..serving].iter().flat_map(|demand| demand.one_of_each.iter());
         self.order.asked[queue] = (serving > 0).then(|| asked.collect());
         self.order.shares.servable[queue] = serving > 0;

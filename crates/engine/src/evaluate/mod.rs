@@ -10,13 +10,14 @@ use crate::call::{Call, SearchBudget};
 use crate::entitlement;
 use crate::error::Result;
 use crate::ledger::Ledger;
+use crate::prefetch::{AHEAD, prefetch};
 use crate::rules::Rules;
 use crate::rules::calculator::CalculatorKind;
 use crate::rules::eligibility::Refusal;
 use crate::rules::leaf_order::keep_first;
 use crate::rules::locality_waiters::LocalityWaiters;
 use crate::rules::warnings::warnings;
-use crate::snapshot::{CandidateId, Numbering, Snapshot};
+use crate::snapshot::{Candidate, CandidateId, Numbering, Snapshot};
 
 pub fn evaluate(request: &api::EvaluateRequest, call: &Call) -> Result<api::EvaluateResponse> {
     let requested = CalculatorKind::requested(request.calculator)?;
@@ -94,6 +95,10 @@ fn judge_all<'a>(rules: &Rules<'a>, ledger: &Ledger, budget: &SearchBudget) -> R
         (Vec::with_capacity(candidates.len()), Vec::new(), Vec::new());
     for (id, candidate) in candidates.iter().enumerate() {
         budget.call.tick(id)?;
+        if let Some(node) = candidates.get(id + AHEAD).and_then(Candidate::proposed_node) {
+            prefetch(&rules.snapshot.nodes.all[node]);
+            prefetch(ledger.node(node));
+        }
         match rules.check(ledger, id, candidate.proposed_node()) {
             Ok(()) => passed.push(id),
             Err(refusal) => {
@@ -101,6 +106,9 @@ fn judge_all<'a>(rules: &Rules<'a>, ledger: &Ledger, budget: &SearchBudget) -> R
                 rejected.push((candidate.id, refusal));
             }
         }
+    }
+    if waiting.is_empty() {
+        return Ok((passed, rejected));
     }
     // All of these are known to wait, so they need no second check, and their shapes do not matter.
     let waiters = LocalityWaiters::new(rules, waiting.into_iter(), |_| 0, budget.call)?;

@@ -31,7 +31,7 @@ pub fn sort<'a>(
         limit,
         budget.call,
     )?;
-    (0..leaves.asks.len()).for_each(|ask| leaves.set_in_line(ask, true));
+    leaves.open();
     let asked = |leaves: &LeafOrder, leaf| {
         Some(rules.candidate(leaves.asks[leaves.first(leaf)?].candidate).resources.clone())
     };

@@ -74,8 +74,10 @@ struct UserAccount<'a> {
 }
 
 #[derive(Clone)]
-struct ApplicationAccount {
+struct ApplicationAccount<'a> {
     held: Resources,
+    leaf: QueueId,
+    with_maxima: &'a [QueueId],
     /// Only where a user limit applies.
     user: Option<usize>,
 }
@@ -89,7 +91,7 @@ pub struct Ledger<'a> {
     /// By queue.
     masters: Vec<Masters>,
     users: Vec<UserAccount<'a>>,
-    applications: Vec<ApplicationAccount>,
+    applications: Vec<ApplicationAccount<'a>>,
     /// A node's `held` includes the extra of its handover. Other accounts' sums do not.
     handovers: HashMap<Account, Handover>,
 }
@@ -166,7 +168,8 @@ impl<'a> Ledger<'a> {
                 ledger.users[user].held.add(&held);
                 user
             });
-            ledger.applications.push(ApplicationAccount { held, user });
+            let (leaf, with_maxima) = (application.queue, &queues[application.queue].with_maxima);
+            ledger.applications.push(ApplicationAccount { held, leaf, with_maxima, user });
         }
         ledger
     }
@@ -258,8 +261,8 @@ impl<'a> Ledger<'a> {
 
     #[inline]
     fn change(&mut self, candidate: &Candidate, change: impl Fn(&mut Resources, &Resources)) {
-        let (asked, leaf) = (&candidate.resources, self.snapshot.leaf_of(candidate));
         let application = &mut self.applications[candidate.application];
+        let (asked, leaf) = (&candidate.resources, application.leaf);
         change(&mut application.held, asked);
         if let Some(user) = application.user {
             change(&mut self.users[user].held, asked);
@@ -275,6 +278,11 @@ impl<'a> Ledger<'a> {
         self.snapshot.path(leaf).chain([ROOT]).for_each(|queue| self.queues[queue].add(amounts));
     }
 
+    #[inline]
+    pub fn has_limits(&self, candidate: &Candidate) -> bool {
+        self.limits_of(candidate).size_hint().0 > 0
+    }
+
     /// The accounts that limit a candidate on any node, in the order in which they are checked.
     #[inline]
     pub fn limits_of(&self, candidate: &Candidate) -> impl Iterator<Item = Account> + use<'a> {
@@ -287,11 +295,10 @@ impl<'a> Ledger<'a> {
         application: ApplicationId,
         is_master: bool,
     ) -> impl Iterator<Item = Account> + use<'a> {
-        let (snapshot, leaf) = (self.snapshot, self.snapshot.applications[application].queue);
-        (snapshot.path(leaf).filter(|&queue| !snapshot.queues[queue].maximum.is_empty()))
-            .map(Account::Queue)
+        let ApplicationAccount { leaf, with_maxima, user, .. } = self.applications[application];
+        (with_maxima.iter().copied().map(Account::Queue))
             .chain(is_master.then_some(Account::Masters(leaf)))
-            .chain(self.applications[application].user.map(Account::User))
+            .chain(user.map(Account::User))
     }
 
     /// How much more of a resource the account may take. `u64::MAX` where it has no limit.

@@ -64,17 +64,12 @@ pub fn plan(request: &api::PlanRequest, call: &Call) -> Result<api::PlanResponse
     let rules = &Rules::new(snapshot, kind, budget)?;
     let ledger = Ledger::new(snapshot, call)?;
     let SentBack { promised, reserved, seniors } = SentBack::read(request, snapshot);
-    let (shapes, order_and_entitlements) = call.join(
+    let (shapes_and_entitlements, leaves) = call.join(
         snapshot.candidates.len(),
-        || Shapes::new(rules, budget),
-        || {
-            Ok((
-                ready_queue::order_in_leaves(rules, &ledger, &seniors, call)?,
-                entitlement::entitlements(rules, call)?,
-            ))
-        },
+        || Ok((Shapes::new(rules, budget)?, entitlement::entitlements(rules, call)?)),
+        || ready_queue::order_in_leaves(rules, &ledger, &seniors, call),
     );
-    let (shapes, (mut leaves, entitled)) = (&shapes?, order_and_entitlements?);
+    let ((shapes, entitled), mut leaves) = (&shapes_and_entitlements?, leaves?);
     let placer = |ledger| Placer::new(rules, shapes, placement, ledger, budget);
     let mut round = Round {
         cluster: placer(ledger).for_granting()?,
@@ -108,7 +103,7 @@ pub fn plan(request: &api::PlanRequest, call: &Call) -> Result<api::PlanResponse
         reservations: report::reservations(&round)?,
         evictions: report::evictions(snapshot, &outcome.evictions, call)?,
         blacklists: snapshot.blacklists(call)?,
-        queues: entitlement::report(snapshot, &round.cluster.ledger, &entitled, call)?,
+        queues: entitlement::report(snapshot, &round.cluster.ledger, entitled, call)?,
         warnings: warnings(snapshot, call)?,
         held_for: held_for.to_owned(),
         // Last, because its details take whatever room the answer has left.

@@ -4,6 +4,8 @@
 
 use std::cmp::Reverse;
 
+use wide::f32x4;
+
 use crate::call::SearchBudget;
 use crate::error::Result;
 use crate::resources::{CPU, MEMORY, ResourceId};
@@ -14,7 +16,7 @@ use crate::snapshot::NodeId;
 const INDEXED_RESOURCES: usize = 8;
 
 /// Amounts as floats. Rounding keeps their order, so what fits exactly also fits rounded.
-pub type RoundedAmounts = [f32; INDEXED_RESOURCES];
+pub type RoundedAmounts = [f32x4; INDEXED_RESOURCES / 4];
 
 pub struct IndexedResources {
     /// The resource at each position of rounded amounts.
@@ -39,7 +41,12 @@ impl IndexedResources {
     #[inline]
     pub fn round(&self, amount: impl Fn(ResourceId) -> u64) -> RoundedAmounts {
         let mut rounded = RoundedAmounts::default();
-        rounded.iter_mut().zip(&self.ids).for_each(|(slot, &id)| *slot = amount(id) as f32);
+        for (four, ids) in rounded.iter_mut().zip(self.ids.chunks(4)) {
+            // Signed numbers convert without a branch.
+            let round = |&id| amount(id).min(i64::MAX as u64) as i64 as f32;
+            let at = |position| ids.get(position).map_or(0.0, round);
+            *four = f32x4::from_array([at(0), at(1), at(2), at(3)]);
+        }
         rounded
     }
 
@@ -63,7 +70,7 @@ pub struct Query {
 impl Query {
     #[inline]
     pub fn may_fit(&self, free: &RoundedAmounts) -> bool {
-        free.iter().zip(&self.amounts).fold(true, |all, (free, asked)| all & (free >= asked))
+        (free[0].simd_lt(self.amounts[0]) | free[1].simd_lt(self.amounts[1])).none()
     }
 }
 
@@ -88,15 +95,15 @@ impl FreeCapacity {
         for (own, other) in
             self.by_shortage.as_flattened_mut().iter_mut().zip(other.by_shortage.as_flattened())
         {
-            *own = if *own > *other { *own } else { *other };
+            *own = own.fast_max(*other);
         }
         self.groups |= other.groups;
     }
 
     #[inline]
     pub fn may_hold(&self, query: &Query) -> bool {
-        let [memory, cpu] = self.by_shortage.each_ref().map(|free| query.may_fit(free));
-        (memory | cpu) & query.masks.iter().all(|mask| self.groups & mask != 0)
+        (query.may_fit(&self.by_shortage[0]) | query.may_fit(&self.by_shortage[1]))
+            && query.masks.iter().all(|mask| self.groups & mask != 0)
     }
 }
 
@@ -104,43 +111,127 @@ impl FreeCapacity {
 const MOST_ENTRIES: usize = 16;
 
 type Position = (Preference, NodeId);
+type BlockId = usize;
+
+#[derive(Default)]
+struct Block {
+    parent: Option<BlockId>,
+    is_leaf: bool,
+    /// Nodes in a leaf, and blocks above.
+    items: Vec<usize>,
+    /// Sorted: each node's, or the least that each block may hold. The first of those is never read.
+    positions: Vec<Position>,
+    capacities: Vec<FreeCapacity>,
+}
 
 /// A B-tree that never merges blocks, and only drops empty ones. Its height is then logarithmic in
 /// the number of moves.
-#[derive(Default)]
-struct Block {
-    /// Sorted. In a leaf, the nodes; above, the least that each child may hold.
-    positions: Vec<Position>,
-    capacities: Vec<FreeCapacity>,
-    /// Empty in a leaf.
-    children: Vec<Block>,
-}
-
-#[derive(Default)]
 pub struct NodeIndex {
-    root: Block,
+    blocks: Vec<Block>,
+    dropped: Vec<BlockId>,
+    root: BlockId,
+    /// By node.
+    leaves: Vec<Option<BlockId>>,
 }
 
 impl NodeIndex {
-    /// Adds the node, or moves it from where it `was`.
-    pub fn set(
-        &mut self,
-        node: NodeId,
-        was: Option<Preference>,
-        now: Preference,
-        free: FreeCapacity,
-    ) {
-        let root = &mut self.root;
-        if let Some(was) = was {
-            root.remove((was, node));
+    pub fn new(nodes: usize) -> Self {
+        let blocks = vec![Block { is_leaf: true, ..Block::default() }];
+        Self { blocks, dropped: Vec::new(), root: 0, leaves: vec![None; nodes] }
+    }
+
+    /// Adds the node, or moves it.
+    pub fn set(&mut self, node: NodeId, preference: Preference, free: FreeCapacity) {
+        if let Some(leaf) = self.leaves[node] {
+            self.remove(leaf, node);
         }
-        if let Some(upper) = root.insert((now, node), &free) {
-            let children = vec![std::mem::take(root), upper];
-            *root = Block {
-                positions: children.iter().map(|child| child.positions[0]).collect(),
-                capacities: children.iter().map(Block::capacity).collect(),
-                children,
-            };
+        let (mut id, position) = (self.root, (preference, node));
+        while let block @ Block { is_leaf: false, .. } = &mut self.blocks[id] {
+            let index = count_up_to(&block.positions[1..], position);
+            block.capacities[index].include(&free);
+            id = block.items[index];
+        }
+        self.insert(id, count_up_to(&self.blocks[id].positions, position), node, position, free);
+    }
+
+    fn insert(
+        &mut self,
+        id: BlockId,
+        index: usize,
+        item: usize,
+        position: Position,
+        capacity: FreeCapacity,
+    ) {
+        self.note_owner(id, item);
+        let block = &mut self.blocks[id];
+        block.items.insert(index, item);
+        block.positions.insert(index, position);
+        block.capacities.insert(index, capacity);
+        if block.items.len() > MOST_ENTRIES {
+            self.split(id);
+        }
+    }
+
+    #[inline]
+    fn note_owner(&mut self, id: BlockId, item: usize) {
+        match self.blocks[id].is_leaf {
+            true => self.leaves[item] = Some(id),
+            false => self.blocks[item].parent = Some(id),
+        }
+    }
+
+    fn split(&mut self, id: BlockId) {
+        let parent = self.blocks[id].parent.unwrap_or_else(|| {
+            self.root = self.add_block(None, false);
+            self.insert(self.root, 0, id, Position::default(), FreeCapacity::default());
+            self.root
+        });
+        let upper = self.add_block(Some(parent), self.blocks[id].is_leaf);
+        let Ok([from, to]) = self.blocks.get_disjoint_mut([id, upper]) else { return };
+        to.items.extend(from.items.drain(MOST_ENTRIES / 2..));
+        to.positions.extend(from.positions.drain(MOST_ENTRIES / 2..));
+        to.capacities.extend(from.capacities.drain(MOST_ENTRIES / 2..));
+        let (below, least, above) = (from.capacity(), to.positions[0], to.capacity());
+        for index in 0..to.items.len() {
+            self.note_owner(upper, self.blocks[upper].items[index]);
+        }
+        let index = self.blocks[parent].index_of(id);
+        self.blocks[parent].capacities[index] = below;
+        self.insert(parent, index + 1, upper, least, above);
+    }
+
+    fn add_block(&mut self, parent: Option<BlockId>, is_leaf: bool) -> BlockId {
+        let id = self.dropped.pop().unwrap_or_else(|| {
+            self.blocks.push(Block {
+                items: Vec::with_capacity(MOST_ENTRIES + 1),
+                positions: Vec::with_capacity(MOST_ENTRIES + 1),
+                capacities: Vec::with_capacity(MOST_ENTRIES + 1),
+                ..Block::default()
+            });
+            self.blocks.len() - 1
+        });
+        (self.blocks[id].parent, self.blocks[id].is_leaf) = (parent, is_leaf);
+        id
+    }
+
+    /// The root above the leaves keeps an entry, because the index then has several nodes.
+    fn remove(&mut self, mut id: BlockId, item: usize) {
+        let block = &mut self.blocks[id];
+        let index = block.index_of(item);
+        block.items.remove(index);
+        block.positions.remove(index);
+        block.capacities.remove(index);
+        if let Some(parent) = block.parent.filter(|_| block.items.is_empty()) {
+            self.dropped.push(id);
+            return self.remove(parent, id);
+        }
+        while let Some(parent) = self.blocks[id].parent {
+            let (capacity, above) = (self.blocks[id].capacity(), &mut self.blocks[parent]);
+            let index = above.index_of(id);
+            if std::mem::replace(&mut above.capacities[index], capacity) == capacity {
+                break;
+            }
+            id = parent;
         }
     }
 
@@ -152,96 +243,62 @@ impl NodeIndex {
         budget: &SearchBudget,
         accept: &mut impl FnMut(NodeId) -> Result<bool>,
     ) -> Result<Option<NodeId>> {
-        self.root.find(query, reverse, budget, accept)
+        let untried = |id: BlockId| (&self.blocks[id], 0..self.blocks[id].items.len());
+        let (mut id, (mut block, mut rest)) = (self.root, untried(self.root));
+        let may_hold = |capacity: &FreeCapacity| capacity.may_hold(query);
+        loop {
+            let mut capacities = block.capacities[rest.clone()].iter();
+            let offset = if reverse {
+                capacities.rposition(may_hold)
+            } else {
+                capacities.position(may_hold)
+            };
+            let index = match (offset.map(|offset| rest.start + offset), block.parent) {
+                (Some(index), _) if !block.is_leaf => {
+                    id = block.items[index];
+                    (block, rest) = untried(id);
+                    budget.spend(rest.len() / 2)?;
+                    continue;
+                }
+                (Some(index), _) if accept(block.items[index])? => {
+                    return Ok(Some(block.items[index]));
+                }
+                (Some(index), _) => index,
+                (None, Some(parent)) => {
+                    block = &self.blocks[parent];
+                    block.index_of(std::mem::replace(&mut id, parent))
+                }
+                (None, None) => return Ok(None),
+            };
+            rest = if reverse { 0..index } else { index + 1..block.items.len() };
+        }
     }
 }
 
 impl Block {
+    #[inline]
     fn capacity(&self) -> FreeCapacity {
         let mut whole = FreeCapacity::default();
         self.capacities.iter().for_each(|capacity| whole.include(capacity));
         whole
     }
 
-    /// How many entries lie at or before `position`.
     #[inline]
-    fn count_up_to(&self, position: Position) -> usize {
-        let wide = |([a, b, c], node): Position| {
-            (u128::from(a) << 64 | u128::from(b), u128::from(c) << 64 | node as u128)
-        };
-        let (high, low) = wide(position);
-        let is_up_to = |other: &&Position| {
-            let other = wide(**other);
-            (other.0 < high) | ((other.0 == high) & (other.1 <= low))
-        };
-        // Every entry is read at once and none is branched on, which beats a binary search.
-        self.positions.iter().filter(is_up_to).count()
+    fn index_of(&self, item: usize) -> usize {
+        self.items.iter().position(|&other| other == item).unwrap_or_default()
     }
+}
 
-    /// Returns the upper half, if the block had to split.
-    fn insert(&mut self, position: Position, capacity: &FreeCapacity) -> Option<Self> {
-        let before = self.count_up_to(position);
-        if self.children.is_empty() {
-            self.positions.insert(before, position);
-            self.capacities.insert(before, *capacity);
-        } else {
-            let index = before.saturating_sub(1);
-            if before == 0 {
-                self.positions[0] = position;
-            }
-            self.capacities[index].include(capacity);
-            let upper = self.children[index].insert(position, capacity)?;
-            self.capacities[index] = self.children[index].capacity();
-            self.positions.insert(index + 1, upper.positions[0]);
-            self.capacities.insert(index + 1, upper.capacity());
-            self.children.insert(index + 1, upper);
-        }
-        let half = MOST_ENTRIES / 2;
-        (self.positions.len() > MOST_ENTRIES).then(|| Self {
-            positions: self.positions.split_off(half),
-            capacities: self.capacities.split_off(half),
-            children: self.children.split_off(half.min(self.children.len())),
-        })
-    }
-
-    /// Returns whether an entry here has changed. If none has, nothing above changes either.
-    fn remove(&mut self, position: Position) -> bool {
-        let index = self.count_up_to(position) - 1;
-        if let Some(child) = self.children.get_mut(index) {
-            if !child.remove(position) {
-                return false;
-            }
-            if !child.positions.is_empty() {
-                let capacity = child.capacity();
-                return std::mem::replace(&mut self.capacities[index], capacity) != capacity;
-            }
-            self.children.remove(index);
-        }
-        self.positions.remove(index);
-        self.capacities.remove(index);
-        true
-    }
-
-    fn find(
-        &self,
-        query: &Query,
-        reverse: bool,
-        budget: &SearchBudget,
-        accept: &mut impl FnMut(NodeId) -> Result<bool>,
-    ) -> Result<Option<NodeId>> {
-        let count = self.capacities.len();
-        budget.spend(count / 2)?;
-        for index in (0..count).map(|turn| if reverse { count - 1 - turn } else { turn }) {
-            if self.capacities[index].may_hold(query) {
-                let found = match (self.children.get(index), self.positions[index].1) {
-                    (Some(child), _) => child.find(query, reverse, budget, accept)?,
-                    (None, node) => accept(node)?.then_some(node),
-                };
-                if found.is_some() {
-                    return Ok(found);
-                }
-            }
-        }
-        Ok(None)
-    }
+/// How many lie at or before `position`.
+#[inline]
+fn count_up_to(positions: &[Position], position: Position) -> usize {
+    let wide = |([a, b, c], node): Position| {
+        (u128::from(a) << 64 | u128::from(b), u128::from(c) << 64 | node as u128)
+    };
+    let (high, low) = wide(position);
+    // It takes no branch, which would be hard to predict.
+    positions.partition_point(|&other| {
+        let other = wide(other);
+        (other.0 < high) | ((other.0 == high) & (other.1 <= low))
+    })
 }

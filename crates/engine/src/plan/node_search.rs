@@ -9,13 +9,14 @@ use super::device_packing::DevicePacking;
 use super::node_index::{
     FreeCapacity, IndexedResources, NodeIndex, Preference, Query, RoundedAmounts,
 };
+use super::node_sets;
 use super::shapes::{EVERY_NODE, FEW_NODES, Shapes};
 use crate::call::SearchBudget;
 use crate::error::Result;
-use crate::ledger::{Account, Grant, Ledger};
+use crate::ledger::{Grant, Ledger};
 use crate::resources::{CPU, MEMORY, ResourceId};
 use crate::rules::Rules;
-use crate::snapshot::{CandidateId, Locality, NodeId, POOL};
+use crate::snapshot::{CandidateId, Locality, NodeId, NodeResources, POOL};
 
 /// Fractions in a preference are rounded down to multiples of 2^-40, which no choice of unit changes.
 const FRACTION_BITS: u32 = 40;
@@ -48,13 +49,13 @@ impl<'a> NodeSearch<'a> {
         budget: &'a SearchBudget<'a>,
     ) -> Self {
         let indexed = IndexedResources::new(rules, &shapes.askers);
-        let (index, entries, is_scarce, changed) = Default::default();
+        let (entries, is_scarce, changed) = Default::default();
         Self {
             rules,
             shapes,
             budget,
             placement,
-            index,
+            index: NodeIndex::new(0),
             packing: None,
             entries,
             indexed,
@@ -95,12 +96,12 @@ impl<'a> NodeSearch<'a> {
         while let Some(node) = self.changed.pop() {
             self.reindex(node, ledger)?;
         }
-        for same_node in
-            grants.get(self.seen..).unwrap_or_default().chunk_by(|a, b| a.node == b.node)
-        {
-            self.reindex(same_node[0].node, ledger)?;
+        while let Some(grant) = grants.get(self.seen) {
+            self.seen += 1;
+            if grants.get(self.seen).is_none_or(|next| next.node != grant.node) {
+                self.reindex(grant.node, ledger)?;
+            }
         }
-        self.seen = self.seen.max(grants.len());
         Ok(())
     }
 
@@ -119,7 +120,7 @@ impl<'a> NodeSearch<'a> {
         let count = schedulable.count();
         let is_scarce = |id| self.is_shared_extended(id) && havers[id as usize] < count;
         self.is_scarce = (0..names.count() as ResourceId).map(is_scarce).collect();
-        self.entries = vec![None; nodes.len()];
+        (self.entries, self.index) = (vec![None; nodes.len()], NodeIndex::new(nodes.len()));
         (0..nodes.len()).try_for_each(|node| self.reindex(node, ledger))
     }
 
@@ -132,13 +133,15 @@ impl<'a> NodeSearch<'a> {
         if !nodes.all.get(id).is_some_and(|node| node.is_open()) {
             return Ok(());
         }
-        let free = |resource| ledger.node(id).free(resource);
-        let rounded = self.indexed.round(|resource| ledger.headroom(Account::Node(id), resource));
+        let node = ledger.node(id);
+        let free = |resource| node.free(resource);
+        let rounded =
+            self.indexed.round(|resource| node.headroom(resource, &self.rules.snapshot.names));
         let is_short_of_cpu = self.indexed.is_short_of_cpu(free);
         let capacity = FreeCapacity::new(rounded, is_short_of_cpu, self.shapes.groups_of_node[id]);
-        let preference = self.preference(id, free);
-        let before = self.entries[id].replace((preference, rounded));
-        self.index.set(id, before.map(|(preference, _)| preference), preference, capacity);
+        let preference = self.preference(node);
+        self.entries[id] = Some((preference, rounded));
+        self.index.set(id, preference, capacity);
         let has_scarce = preference[0] >> (FRACTION_BITS + 1) != 0;
         self.packing
             .as_mut()
@@ -150,9 +153,9 @@ impl<'a> NodeSearch<'a> {
     /// 1. the shared extended resources that some candidate asks for, by the largest share;
     /// 2. cpu, unless it is not checked;
     /// 3. memory.
-    fn preference(&self, id: NodeId, free: impl Fn(ResourceId) -> u64) -> Preference {
+    fn preference(&self, node: &NodeResources) -> Preference {
         let Rules { snapshot, calculator, .. } = self.rules;
-        let capacity = &snapshot.nodes.resources[id].capacity;
+        let (capacity, free) = (&node.capacity, |id| node.free(id));
         let has_scarce = capacity.ids().any(|id| self.is_scarce[id as usize]);
         let first = |fraction: Option<u64>| {
             u64::from(has_scarce) << (FRACTION_BITS + 1) | fraction.unwrap_or(0)
@@ -223,7 +226,7 @@ impl<'a> NodeSearch<'a> {
         }
         let filtered = &self.shapes.filter_sets[filter.set];
         match among {
-            Some(among) if is_short(among.count_ones(..), None) => {
+            Some(among) if is_short(node_sets::count(among), None) => {
                 self.find_in(among.ones(), &query, reverse, accept)
             }
             None if is_short(filter.length, filter.mask) => {

@@ -58,6 +58,11 @@ pub fn bits(nodes: impl IntoIterator<Item = NodeId>, count: usize) -> FixedBitSe
     set
 }
 
+/// Unlike `count_ones`, this compiles to vector instructions.
+pub fn count(set: &FixedBitSet) -> usize {
+    set.as_slice().iter().fold(0, |sum, word| sum.wrapping_add(word.count_ones() as usize))
+}
+
 /// The nodes that have passed the checks so far, and how many failed each.
 #[derive(Clone)]
 pub struct Sieve<'a> {
@@ -76,7 +81,7 @@ impl<'a> Sieve<'a> {
     ) {
         if self.left > 0 {
             check(&mut self.nodes);
-            let removed = self.left - self.nodes.count_ones(..);
+            let removed = self.left - count(&self.nodes);
             self.left -= removed;
             self.refused
                 .extend((removed > 0).then_some((Refusal { reason, subject }, removed as u32)));

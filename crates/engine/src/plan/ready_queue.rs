@@ -17,6 +17,7 @@ use super::watches::{Watcher, Watches};
 use crate::call::Call;
 use crate::error::Result;
 use crate::ledger::{Grant, Grants, Ledger};
+use crate::prefetch::{AHEAD, prefetch};
 use crate::resources::ResourceId;
 use crate::rules::Rules;
 use crate::rules::leaf_order::{Ask, AskId, LeafOrder};
@@ -103,6 +104,7 @@ impl<'a> ReadyQueue<'a> {
         };
         let mut last_of_shape = vec![None; shapes.count];
         for ask in 0..ready.leaves.asks.len() {
+            ready.prefetch(ask + AHEAD, &round.cluster);
             let (id, candidate) = (ready.leaves.asks[ask].candidate, ready.candidate(ask));
             let kind = |of: &Candidate| (of.application, of.rank, of.master);
             let is_replica = candidate.is_plain() && !candidate.in_gang;
@@ -110,11 +112,13 @@ impl<'a> ReadyQueue<'a> {
                 is_replica.then(|| last_of_shape[shapes.of(id)].replace(ask as u32)).flatten();
             match last.map(|last| last as AskId) {
                 Some(last) if kind(ready.candidate(last)) == kind(candidate) => {
-                    ready.next_replica[last] = Some(ask as u32)
+                    ready.next_replica[last] = Some(ask as u32);
+                    ready.leaves.asks[ask].is_in_line = false;
                 }
-                _ => ready.enter(ask),
+                _ => ready.note_wants(ask),
             }
         }
+        ready.leaves.open();
         ready.stale.extend((0..resources as ResourceId).map(Watcher::Resource));
         Ok(ready)
     }
@@ -185,10 +189,25 @@ impl<'a> ReadyQueue<'a> {
         self.rules.candidate(self.leaves.asks[ask].candidate)
     }
 
+    #[inline]
+    fn prefetch(&self, ask: AskId, cluster: &Placer) {
+        if let Some(&Ask { candidate: id, .. }) = self.leaves.asks.get(ask) {
+            prefetch(self.rules.candidate(id));
+            prefetch(&cluster.remaining[id]);
+            prefetch(&self.ruled_out[id]);
+            cluster.shapes.prefetch(id);
+        }
+    }
+
     /// Puts an ask in line.
     #[inline]
     fn enter(&mut self, ask: AskId) {
         self.leaves.set_in_line(ask, true);
+        self.note_wants(ask);
+    }
+
+    #[inline]
+    fn note_wants(&mut self, ask: AskId) {
         for id in self.candidate(ask).resources.ids().take(self.wanted.len()) {
             self.wanted[id as usize].asks.push(ask as u32);
         }
@@ -254,6 +273,7 @@ impl<'a> ReadyQueue<'a> {
         round: &mut Round,
     ) -> Result<Option<Example>> {
         let (ask, hint) = (self.leaves.asks[id], before.and_then(|before| before.grants.first()));
+        self.prefetch(id + 1, &round.cluster);
         let unit = self.gangs.unit(&ask.candidate);
         let is_met = round.is_met(ask);
         let readiness = match is_met || self.ruled_out[unit[0]] {

@@ -2,14 +2,18 @@
 //! requirements and tolerations. A *shape* is an amount of resources with a filter and a blacklist.
 
 use std::cmp::Reverse;
+use std::hash::BuildHasher;
 
-use foldhash::{HashMap, HashMapExt, HashSet};
+use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
+use hashbrown::HashTable;
 use schedpolicy_api::{LabelRequirement, Reason, Toleration};
 
 use super::node_sets::{NodeSet, NodeSets};
 use crate::call::SearchBudget;
 use crate::error::Result;
 use crate::ledger::Ledger;
+use crate::prefetch::prefetch;
 use crate::rules::Rules;
 use crate::rules::eligibility::Skip;
 use crate::snapshot::{Candidate, CandidateId, LocationId, NodeId, sorted_set};
@@ -90,8 +94,12 @@ impl<'a> Shapes<'a> {
             askers: vec![0; snapshot.names.count()],
             device_users: Vec::new(),
         };
-        let (mut known, mut shape_ids) =
-            (KnownFilters::default(), HashMap::with_capacity(snapshot.candidates.len()));
+        // Each shape's first candidate stands for it, which keeps the table small enough for the cache.
+        let (mut known, mut firsts, hasher) = (
+            KnownFilters::default(),
+            HashTable::with_capacity(snapshot.candidates.len()),
+            RandomState::default(),
+        );
         for (id, candidate) in snapshot.candidates.iter().enumerate() {
             let [constraints, filter] = shapes.filter_of(candidate, &mut known)?;
             shapes.filters[filter as usize].containers += candidate.count as usize;
@@ -99,15 +107,21 @@ impl<'a> Shapes<'a> {
                 shapes.racks[rack as usize].containers += candidate.count as usize;
             }
             candidate.resources.ids().for_each(|resource| shapes.askers[resource as usize] += 1);
-            let (shape, next) =
-                ((&candidate.resources, filter, blacklist_of(rules, id)), shape_ids.len() as u32);
-            shapes.of_candidate.push([
-                *shape_ids.entry(shape).or_insert(next),
-                filter,
-                constraints,
-            ]);
+            shapes.of_candidate.push([firsts.len() as u32, filter, constraints]);
+            let shape = |&id: &u32| {
+                let (id, [_, filter, _]) = (id as CandidateId, shapes.of_candidate[id as usize]);
+                (&rules.candidate(id).resources, filter, blacklist_of(rules, id))
+            };
+            let own = shape(&(id as u32));
+            let first = firsts.entry(
+                hasher.hash_one(own),
+                |other| shape(other) == own,
+                |other| hasher.hash_one(shape(other)),
+            );
+            shapes.of_candidate[id][0] =
+                shapes.of_candidate[*first.or_insert(id as u32).get() as usize][0];
         }
-        shapes.count = shape_ids.len();
+        shapes.count = firsts.len();
         for (id, request) in running {
             let [_, filter] = shapes.filter_of(request, &mut known)?;
             shapes.device_users.push((id, filter as usize));
@@ -160,6 +174,11 @@ impl<'a> Shapes<'a> {
                 false => self.sets.racks[group.set].iter().copied().for_each(mark),
             }
         }
+    }
+
+    #[inline]
+    pub fn prefetch(&self, id: CandidateId) {
+        prefetch(&self.of_candidate[id]);
     }
 
     #[inline]

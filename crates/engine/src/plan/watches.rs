@@ -68,16 +68,19 @@ impl Watches {
         let (is_alone, mut sums) = (containers.len() == 1, None);
         for (id, node) in containers {
             let candidate = cluster.rules.candidate(id);
-            for account in cluster.ledger.limits_of(candidate).chain(node.map(Account::Node)) {
-                if is_alone {
-                    self.add_on(account, &candidate.resources, watcher);
-                } else {
-                    let sums: &mut HashMap<_, Resources> = sums.get_or_insert_default();
-                    sums.entry(account).or_default().add(&candidate.resources);
-                }
-            }
+            cluster.ledger.limits_of(candidate).chain(node.map(Account::Node)).for_each(
+                |account| {
+                    if is_alone {
+                        self.add_on(account, &candidate.resources, watcher);
+                    } else {
+                        let sums: &mut HashMap<_, Resources> = sums.get_or_insert_default();
+                        sums.entry(account).or_default().add(&candidate.resources);
+                    }
+                },
+            );
         }
-        for (account, mut sum) in sums.into_iter().flatten() {
+        let Some(sums) = sums else { return };
+        for (account, mut sum) in sums {
             // No one amount says that several containers fit a node's devices, so any grant there tells.
             let has_devices = matches!(account, Account::Node(node) if cluster.ledger.node(node).devices.is_some());
             let device =
@@ -91,13 +94,13 @@ impl Watches {
     #[inline]
     pub fn notify(&mut self, taken: Allocation, cluster: &Placer, stale: &mut Vec<Watcher>) {
         let (rules, ledger) = (cluster.rules, &cluster.ledger);
-        for account in ledger.limits_of(taken.request).chain(taken.node.map(Account::Node)) {
+        ledger.limits_of(taken.request).chain(taken.node.map(Account::Node)).for_each(|account| {
             let is_short = |watch: &Watch| rules.lacking(ledger, account, &watch.largest).is_some();
             if self.by_account.get(&account).is_some_and(is_short) {
                 let watchers = self.by_account.remove(&account).unwrap_or_default().watchers;
                 self.bytes -= BYTES_PER_ACCOUNT + watchers.len() * BYTES_PER_WATCHER;
                 stale.extend(watchers);
             }
-        }
+        });
     }
 }

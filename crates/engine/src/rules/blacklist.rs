@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 
 use schedpolicy_api as api;
+use smallvec::SmallVec;
 
 use crate::call::Call;
 use crate::error::{Error, Path, Result};
@@ -74,7 +75,7 @@ struct Entry<'a> {
 pub struct Blacklist<'a> {
     entries: Vec<Entry<'a>>,
     /// The nodes and racks on the list.
-    pub listed: Vec<LocationId>,
+    pub listed: SmallVec<[LocationId; 4]>,
     /// The nodes sent that failures close.
     pub failing: Vec<NodeId>,
     failing_names: Vec<&'a str>,
@@ -190,7 +191,9 @@ impl<'a> Blacklist<'a> {
 
 /// The later update wins, and within one update removal wins.
 fn apply_updates<'a>(message: &'a api::Blacklist) -> Result<Vec<Entry<'a>>> {
-    let mut entries = Vec::new();
+    let updated =
+        message.updates.iter().map(|update| update.additions.len() + update.removals.len());
+    let mut entries = Vec::with_capacity(message.current.len() + updated.sum::<usize>());
     let mut record = |names: &'a [String], change| {
         let names = names.iter().filter(|name| *name != "*");
         entries.extend(names.map(|name| Entry { name, change, unmatched: false }));

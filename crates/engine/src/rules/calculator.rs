@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use crate::error::{Result, known_enum};
 use crate::resources::{CPU, MEMORY, ResourceId, Resources};
+use crate::tournament::Estimate;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CalculatorKind {
@@ -44,6 +45,20 @@ pub struct ShareKey<A = u64> {
     estimate: f64,
     /// Those that are not zero, in the order in which they count.
     pub terms: SmallVec<[Term<A>; 3]>,
+}
+
+impl<A> ShareKey<A> {
+    /// Its place by [`Calculator::compare`], behind a tier of at most 35 bits.
+    #[inline]
+    pub fn estimate(&self, tier: u64) -> Estimate {
+        Estimate::new(tier << 1 | u64::from(self.weight == 0), self.estimate)
+    }
+
+    /// The same by its first term alone.
+    #[inline]
+    pub fn estimate_of_dominant(&self) -> Estimate {
+        Estimate::new(0, self.estimate)
+    }
 }
 
 /// A numerator and a denominator, compared exactly.
@@ -82,6 +97,7 @@ pub struct Calculator {
     pub kind: CalculatorKind,
     /// By resource, what an amount is divided by. 0: it takes no part.
     divisors: Vec<u64>,
+    reciprocals: Vec<f64>,
     /// Dominant with no capacity to divide by, which goes resource by resource (YARN-3733).
     pub empty_cluster: bool,
     pub checks_cpu: bool,
@@ -101,7 +117,14 @@ impl Calculator {
         if empty_cluster {
             divisors = shared.iter().map(|&shared| shared.into()).collect();
         }
-        Self { kind, divisors, empty_cluster, checks_cpu: kind == CalculatorKind::Dominant }
+        let reciprocals = divisors.iter().map(|&divisor| 1.0 / divisor as f64).collect();
+        Self {
+            kind,
+            divisors,
+            reciprocals,
+            empty_cluster,
+            checks_cpu: kind == CalculatorKind::Dominant,
+        }
     }
 
     #[inline]
@@ -133,18 +156,53 @@ impl Calculator {
         amounts: impl Iterator<Item = Term<A>>,
         weight: u32,
     ) -> ShareKey<A> {
-        let mut terms: SmallVec<[Term<A>; 3]> = SmallVec::new();
+        let mut key = ShareKey { weight, estimate: 0.0, terms: SmallVec::new() };
+        self.set_key(&mut key, amounts, weight);
+        key
+    }
+
+    /// The same in place, which spares a copy.
+    #[inline]
+    pub fn set_key<A: Amount>(
+        &self,
+        key: &mut ShareKey<A>,
+        amounts: impl Iterator<Item = Term<A>>,
+        weight: u32,
+    ) {
+        key.terms.clear();
         amounts.for_each(|(id, amount)| {
             if amount.into() != 0 && self.divisor(id) != 0 {
-                terms.push((id, amount));
+                key.terms.push((id, amount));
             }
         });
-        self.sort_terms(&mut terms);
-        let first = terms.first().filter(|_| !self.empty_cluster);
-        let estimate = first.map_or(0.0, |&(id, amount)| {
-            to_float(amount.into()) / (self.divisor(id) as f64 * f64::from(weight.max(1)))
-        });
-        ShareKey { weight, estimate, terms }
+        let share = |(id, amount): Term<A>| to_float(amount.into()) * self.reciprocals[id as usize];
+        let largest = match *key.terms {
+            _ if self.empty_cluster => 0.0,
+            [] => 0.0,
+            [only] => share(only),
+            [a, b]
+                if let [x, y] = [a, b].map(share)
+                    && are_far_apart(x, y) =>
+            {
+                (key.terms[usize::from(x < y)], key.terms[usize::from(y < x)]) = (a, b);
+                x.max(y)
+            }
+            [a, b, c]
+                if let [x, y, z] = [a, b, c].map(share)
+                    && are_far_apart(x, y) & are_far_apart(y, z) & are_far_apart(x, z) =>
+            {
+                let terms = key.terms.as_mut_slice();
+                terms[usize::from(x < y) + usize::from(x < z)] = a;
+                terms[usize::from(y < x) + usize::from(y < z)] = b;
+                terms[usize::from(z < x) + usize::from(z < y)] = c;
+                x.max(y).max(z)
+            }
+            _ => {
+                self.sort_terms(&mut key.terms);
+                share(key.terms[0])
+            }
+        };
+        (key.weight, key.estimate) = (weight, largest / f64::from(weight.max(1)));
     }
 
     /// Puts one holder's terms, which come in the order of their ids, in the order in which they count.
@@ -172,9 +230,11 @@ impl Calculator {
     /// 2. The terms.
     #[inline]
     pub fn compare<A: Amount>(&self, a: &ShareKey<A>, b: &ShareKey<A>) -> Ordering {
-        (a.weight == 0).cmp(&(b.weight == 0)).then_with(|| match a.estimate - b.estimate {
-            gap if gap.abs() > a.estimate * 1e-12 => gap.total_cmp(&0.0),
-            _ => self.compare_lists((&a.terms, a.weight), (&b.terms, b.weight)),
+        (a.weight == 0).cmp(&(b.weight == 0)).then_with(|| {
+            match are_far_apart(a.estimate, b.estimate) {
+                true => a.estimate.to_bits().cmp(&b.estimate.to_bits()),
+                false => self.compare_lists((&a.terms, a.weight), (&b.terms, b.weight)),
+            }
         })
     }
 
@@ -209,6 +269,12 @@ impl Calculator {
             cross(self.denominator(a_id, a_weight), self.denominator(b_id, b_weight))
         }
     }
+}
+
+/// Whether two estimates, which are not negative, differ by more than their rounding can explain.
+#[inline]
+fn are_far_apart(a: f64, b: f64) -> bool {
+    a.to_bits().abs_diff(b.to_bits()) > 1 << 12
 }
 
 pub const TWO_TO_THE_64: f64 = (1_u128 << 64) as f64;

@@ -107,8 +107,12 @@ impl<'a> Rules<'a> {
         refuse_if(Reason::LocalityRequired, candidate.strictly_refuses(id, nodes).then(name))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check_limits(&self, ledger: &Ledger, candidate: &Candidate) -> Verdict<'a> {
+        if ledger.has_limits(candidate) { self.check_each_limit(ledger, candidate) } else { Ok(()) }
+    }
+
+    fn check_each_limit(&self, ledger: &Ledger, candidate: &Candidate) -> Verdict<'a> {
         let is_over =
             |&limit: &Account| self.lacking(ledger, limit, &candidate.resources).is_some();
         let (reason, queue) = match ledger.limits_of(candidate).find(is_over) {

@@ -33,7 +33,7 @@ impl Rules<'_> {
 
     #[inline]
     pub fn has_guarantee(&self, queue: QueueId) -> bool {
-        self.guarantee(queue).next().is_some()
+        self.has_guarantee[queue]
     }
 
     /// If `asked` has a guaranteed resource and stays within the guarantee in each of those: the
@@ -46,9 +46,10 @@ impl Rules<'_> {
         asked: &Resources,
         of_child: Option<Ratio>,
     ) -> Option<Ratio> {
-        if !self.has_guarantee(queue) {
-            return of_child;
-        }
+        if self.has_guarantee(queue) { self.within_own(ledger, queue, asked) } else { of_child }
+    }
+
+    fn within_own(&self, ledger: &Ledger, queue: QueueId, asked: &Resources) -> Option<Ratio> {
         let mut largest: Option<Ratio> = None;
         for (resource, guaranteed) in self.guarantee(queue).filter(|&(id, _)| asked.get(id) > 0) {
             let used = ledger.held_by_queue(queue).get(resource);

@@ -4,8 +4,7 @@
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
-
-use smallvec::SmallVec;
+use std::ops::Range;
 
 use super::Rules;
 use super::calculator::ShareKey;
@@ -13,7 +12,8 @@ use super::order::{ApplicationKey, CandidateKey, Precedence};
 use crate::call::Call;
 use crate::error::Result;
 use crate::ledger::Ledger;
-use crate::snapshot::{ApplicationId, CandidateId, Locality, QueueId};
+use crate::prefetch::{AHEAD, prefetch};
+use crate::snapshot::{ApplicationId, CandidateId, Locality, QueueId, Snapshot};
 use crate::tournament::Tournament;
 
 /// Within an application, a smaller one goes first.
@@ -29,13 +29,22 @@ pub struct Ask {
 }
 
 struct ApplicationAsks {
-    /// Those in line, and some that have left it.
-    line: BinaryHeap<Reverse<u32>>,
+    /// From the first in line, leaving aside `passed`, to the last of all.
+    rest: Range<AskId>,
+    /// Those that have entered the line after `rest` moved past them, and some that have left it again.
+    passed: BinaryHeap<Reverse<u32>>,
     /// That of the first in line.
     precedence: Option<Precedence>,
     share: ShareKey,
     /// Its slot in its leaf's tournament.
     slot: usize,
+}
+
+impl ApplicationAsks {
+    #[inline]
+    fn first(&self) -> Option<AskId> {
+        self.passed.peek().map(|ask| ask.0 as AskId).or(self.rest.clone().next())
+    }
 }
 
 pub struct LeafOrder<'a> {
@@ -47,7 +56,7 @@ pub struct LeafOrder<'a> {
 }
 
 impl<'a> LeafOrder<'a> {
-    /// Keeps each application's first `limit` asks. None is in line yet.
+    /// Keeps each application's first `limit` asks. Nobody is first until it is opened.
     pub fn new(
         (rules, ledger): (&'a Rules<'a>, &Ledger),
         candidates: impl ExactSizeIterator<Item = CandidateId>,
@@ -58,15 +67,16 @@ impl<'a> LeafOrder<'a> {
     ) -> Result<Self> {
         let snapshot = rules.snapshot;
         let (mut asks, mut applications) = (Vec::with_capacity(candidates.len()), Vec::new());
-        let mut by_application = vec![SmallVec::<[u32; 12]>::new(); snapshot.applications.len()];
-        candidates.for_each(|id| by_application[rules.candidate(id).application].push(id as u32));
-        let (mut slots, mut keys, mut order) =
-            (vec![0; snapshot.queues.len()], Vec::new(), Vec::new());
-        for (application, ids) in by_application.into_iter().enumerate() {
+        let (ids, ends) = by_application(snapshot, candidates);
+        let (mut slots, mut keys, mut order, mut start) =
+            (vec![0; snapshot.queues.len()], Vec::new(), Vec::new(), 0);
+        for (application, end) in ends.into_iter().enumerate() {
             call.tick(application)?;
             keys.clear();
-            keys.reserve(ids.len());
-            for id in ids.into_iter().map(|id| id as CandidateId) {
+            keys.reserve(end - start);
+            for position in std::mem::replace(&mut start, end)..end {
+                ids.get(position + AHEAD).inspect(|&&id| prefetch(rules.candidate(id as usize)));
+                let id = ids[position] as CandidateId;
                 for &locality in localities(id) {
                     keys.push(rules.candidate_key(id, locality, false));
                     if has_reservation(id) {
@@ -78,21 +88,27 @@ impl<'a> LeafOrder<'a> {
             keep_first(&mut order, limit, |&a, &b| {
                 rules.compare_candidates(&keys[a], &keys[b]).order
             });
-            let line = BinaryHeap::with_capacity(order.len());
-            for &CandidateKey { candidate, locality, precedence, .. } in
+            let rest = asks.len()..asks.len() + order.len();
+            for &CandidateKey { id: candidate, locality, precedence, .. } in
                 order.drain(..).map(|index| &keys[index])
             {
                 asks.push(Ask {
                     candidate,
                     locality,
-                    is_in_line: false,
+                    is_in_line: true,
                     application: application as u32,
                     precedence,
                 });
             }
             let leaf = snapshot.applications[application].queue;
             let share = rules.application_share(ledger, application);
-            applications.push(ApplicationAsks { line, precedence: None, share, slot: slots[leaf] });
+            applications.push(ApplicationAsks {
+                rest,
+                passed: BinaryHeap::new(),
+                precedence: None,
+                share,
+                slot: slots[leaf],
+            });
             slots[leaf] += 1;
         }
         Ok(Self {
@@ -103,26 +119,36 @@ impl<'a> LeafOrder<'a> {
         })
     }
 
+    /// Puts the applications in order, once `is_in_line` is right for every ask.
+    pub fn open(&mut self) {
+        (0..self.applications.len()).for_each(|application| self.find_first(application));
+    }
+
     /// The first ask in line in a leaf.
     #[inline]
     pub fn first(&self, leaf: QueueId) -> Option<AskId> {
-        let Reverse(ask) = self.applications[self.leaves[leaf].winner()?].line.peek()?;
-        Some(*ask as AskId)
+        self.applications[self.leaves[leaf].winner()?].first()
     }
 
     #[inline]
     pub fn set_in_line(&mut self, ask: AskId, is_in_line: bool) {
         let application = self.asks[ask].application as ApplicationId;
-        let ApplicationAsks { line, precedence, .. } = &mut self.applications[application];
         self.asks[ask].is_in_line = is_in_line;
-        if is_in_line {
-            line.push(Reverse(ask as u32));
+        if is_in_line && ask < self.applications[application].rest.start {
+            self.applications[application].passed.push(Reverse(ask as u32));
         }
-        while line.peek().is_some_and(|first| !self.asks[first.0 as AskId].is_in_line) {
-            line.pop();
+        self.find_first(application);
+    }
+
+    #[inline]
+    fn find_first(&mut self, application: ApplicationId) {
+        let (own, asks) = (&mut self.applications[application], &self.asks);
+        while own.passed.peek().is_some_and(|first| !asks[first.0 as AskId].is_in_line) {
+            own.passed.pop();
         }
-        let now = line.peek().map(|first| self.asks[first.0 as AskId].precedence);
-        if std::mem::replace(precedence, now) != now {
+        own.rest.start = own.rest.clone().find(|&ask| asks[ask].is_in_line).unwrap_or(own.rest.end);
+        let now = own.first().map(|first| asks[first].precedence);
+        if std::mem::replace(&mut own.precedence, now) != now {
             self.reorder(application);
         }
     }
@@ -143,10 +169,29 @@ impl<'a> LeafOrder<'a> {
         };
         let ApplicationAsks { precedence, slot, .. } = self.applications[id];
         let leaf = &mut self.leaves[self.rules.snapshot.applications[id].queue];
-        leaf.set(slot, precedence.map(|_| id), |a, b| {
-            self.rules.compare_applications(&key(a), &key(b)).order
-        });
+        let item = precedence.map(|_| (self.rules.estimate_application(&key(id)), id));
+        leaf.set(slot, item, |a, b| self.rules.compare_applications(&key(a), &key(b)).order);
     }
+}
+
+/// The candidates, sorted by application, and where those of each application end.
+fn by_application(
+    snapshot: &Snapshot,
+    candidates: impl Iterator<Item = CandidateId>,
+) -> (Vec<u32>, Vec<usize>) {
+    let pairs: Vec<_> =
+        candidates.map(|id| (snapshot.candidates[id].application as u32, id as u32)).collect();
+    let (mut places, mut sum) = (vec![0; snapshot.applications.len()], 0);
+    pairs.iter().for_each(|&(application, _)| places[application as usize] += 1);
+    for place in &mut places {
+        (*place, sum) = (sum, sum + *place);
+    }
+    let mut ids = vec![0; pairs.len()];
+    for (application, id) in pairs {
+        ids[places[application as usize]] = id;
+        places[application as usize] += 1;
+    }
+    (ids, places)
 }
 
 /// Sorts the `limit` smallest items and drops the rest, which takes linear time for a small limit.

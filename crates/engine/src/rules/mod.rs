@@ -22,6 +22,8 @@ use calculator::{Calculator, CalculatorKind, ShareKey};
 pub struct Rules<'a> {
     pub snapshot: &'a Snapshot<'a>,
     pub calculator: Calculator,
+    /// By queue: some of its guarantee counts under this calculator.
+    has_guarantee: Vec<bool>,
     /// Sorted: the candidates to which failures close no node.
     ignoring_failures: Vec<CandidateId>,
 }
@@ -35,7 +37,10 @@ impl<'a> Rules<'a> {
         let mut calculator =
             Calculator::new(kind, &snapshot.nodes.capacity, &snapshot.names.shared);
         calculator.checks_cpu |= snapshot.check_cpu;
-        let mut rules = Self { snapshot, calculator, ignoring_failures: Vec::new() };
+        let has_guarantee = (snapshot.queues.iter())
+            .map(|queue| queue.guaranteed.ids().any(|id| calculator.honours_guarantee(id)))
+            .collect();
+        let mut rules = Self { snapshot, calculator, has_guarantee, ignoring_failures: Vec::new() };
         rules.ignoring_failures = failures::with_only_failing_nodes(&rules, budget)?;
         Ok(rules)
     }

@@ -9,6 +9,7 @@ use super::Rules;
 use super::calculator::ShareKey;
 use super::guarantee::Ratio;
 use crate::snapshot::{ApplicationId, Candidate, CandidateId, Locality, QueueId};
+use crate::tournament::Estimate;
 
 #[derive(Clone, Copy)]
 pub struct Decision {
@@ -22,12 +23,12 @@ impl Decision {
         Self { order, rule }
     }
 
-    #[inline]
+    #[inline(always)]
     fn then(self, rule: Rule, order: impl FnOnce() -> Ordering) -> Self {
         self.or_else(|| Self::by(rule, order()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn or_else(self, next: impl FnOnce() -> Self) -> Self {
         if self.order.is_eq() { next() } else { self }
     }
@@ -81,14 +82,15 @@ pub struct ApplicationKey<'k> {
 }
 
 /// A candidate at one locality.
-pub struct CandidateKey {
-    pub candidate: CandidateId,
+pub struct CandidateKey<'a> {
+    pub id: CandidateId,
+    candidate: &'a Candidate<'a>,
     pub locality: Locality,
     pub precedence: Precedence,
     pub size: ShareKey,
 }
 
-impl Rules<'_> {
+impl<'a> Rules<'a> {
     /// Two queues of one parent:
     /// 1. within its guarantee;
     /// 2. larger priority;
@@ -107,6 +109,18 @@ impl Rules<'_> {
             })
             .then(Rule::QueueShare, || self.calculator.compare(a.share, b.share))
             .then(Rule::QueueName, || a.queue.cmp(&b.queue))
+    }
+
+    /// Its place by the first five of those.
+    #[inline]
+    pub fn estimate_queue(&self, key: &QueueKey) -> Estimate {
+        let priority = Estimate::tier_of(self.snapshot.queues[key.queue].priority);
+        let tier =
+            u64::from(key.within.is_none()) << 33 | priority << 1 | u64::from(!key.has_reservation);
+        match key.within {
+            Some(ratio) => Estimate::new(tier << 1, ratio.used as f64 / ratio.guaranteed as f64),
+            None => key.share.estimate(tier),
+        }
     }
 
     /// Two applications of one leaf:
@@ -130,6 +144,19 @@ impl Rules<'_> {
             .then(Rule::ApplicationId, || application(a).id.cmp(application(b).id))
     }
 
+    /// Its place by the first two of those.
+    #[inline]
+    pub fn estimate_application(&self, key: &ApplicationKey) -> Estimate {
+        let Precedence { priority, completes_gang, has_reservation } = key.precedence;
+        let tier = Estimate::tier_of(priority) << 2
+            | u64::from(!completes_gang) << 1
+            | u64::from(!has_reservation);
+        match self.snapshot.queues[self.snapshot.applications[key.application].queue].fifo {
+            true => Estimate::new(tier, 0.0),
+            false => key.share.estimate(tier),
+        }
+    }
+
     /// Two candidates of one application:
     /// 1. precedence;
     /// 2. the master;
@@ -137,14 +164,14 @@ impl Rules<'_> {
     /// 4. submitted earlier;
     /// 5. smaller size;
     /// 6. id.
-    #[inline]
+    #[inline(always)]
     pub fn compare_candidates(&self, a_key: &CandidateKey, b_key: &CandidateKey) -> Decision {
-        let (a, b) = (self.candidate(a_key.candidate), self.candidate(b_key.candidate));
+        let (a, b) = (a_key.candidate, b_key.candidate);
         let rank = || Decision::by(Rule::PriorityRank, a.rank.cmp(&b.rank));
         let locality = || Decision::by(Rule::Locality, a_key.locality.cmp(&b_key.locality));
-        let rank_and_locality = || match self.snapshot.application_of(a).prefer_locality {
-            true => locality().or_else(rank),
-            false => rank().or_else(locality),
+        let rank_and_locality = || match a_key.locality != b_key.locality {
+            true if self.snapshot.application_of(a).prefer_locality => locality(),
+            _ => rank().or_else(locality),
         };
         a_key
             .precedence
@@ -159,17 +186,13 @@ impl Rules<'_> {
     #[inline]
     pub fn candidate_key(
         &self,
-        candidate: CandidateId,
+        id: CandidateId,
         locality: Locality,
         has_reservation: bool,
-    ) -> CandidateKey {
-        let precedence = Precedence::of(self.candidate(candidate), has_reservation);
-        CandidateKey {
-            candidate,
-            locality,
-            precedence,
-            size: self.size_of(self.candidate(candidate)),
-        }
+    ) -> CandidateKey<'a> {
+        let candidate = self.candidate(id);
+        let precedence = Precedence::of(candidate, has_reservation);
+        CandidateKey { id, candidate, locality, precedence, size: self.size_of(candidate) }
     }
 
     #[inline]

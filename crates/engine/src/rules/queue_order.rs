@@ -95,7 +95,8 @@ impl<'a> QueueOrder<'a> {
             share: self.shares.of(queue),
         };
         let compare = |a, b| self.rules.compare_queues(&key(a), &key(b)).order;
-        self.children[parent].set(slot, leaf.map(|_| id), compare);
+        let item = leaf.map(|_| (self.rules.estimate_queue(&key(id)), id));
+        self.children[parent].set(slot, item, compare);
     }
 
     /// Compares two candidates at the level where their queues part, and gives `b`'s key there.

@@ -5,8 +5,8 @@
 //! down as a share of the cluster, never as an amount, so that no unit is special.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
-use std::ops::Bound::{Excluded, Included};
+
+use ethnum::U256;
 
 use super::Rules;
 use super::calculator::{CalculatorKind, Fraction, ShareKey, product};
@@ -14,8 +14,8 @@ use crate::call::SearchBudget;
 use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::resources::ResourceId;
-use crate::snapshot::QueueId;
-use crate::tournament::Tournament;
+use crate::snapshot::{Queue, QueueId};
+use crate::tournament::{Estimate, Tournament};
 
 pub const FRACTION_BITS: u32 = 64;
 
@@ -32,38 +32,29 @@ struct Part {
     per_level: u128,
 }
 
-#[derive(Clone)]
+#[derive(Default)]
 struct Holding {
     share: ShareKey<u128>,
-    /// By resource.
+    /// By resource. Empty if it neither has a scaled sum nor counts in one.
     parts: Vec<Part>,
     /// Its weighted dominant share, while it is servable.
     level: Option<Fraction>,
+    /// That is above the level of its parent's sum.
+    is_scaled: bool,
 }
 
 /// The sum of a parent's children. A change to one costs time logarithmic in their number.
 struct ScaledSum {
+    first_child: QueueId,
     /// By resource. `amount` has only what is not scaled.
     parts: Vec<Part>,
     /// Servable children above this are scaled down to it.
     level: Fraction,
-    servable: BTreeSet<(Fraction, QueueId)>,
     /// The servable child whose level that should be.
     lowest: Tournament,
-}
-
-fn count_in(
-    sum: &mut [Part],
-    child: &Holding,
-    level: Fraction,
-    change: impl Fn(u128, u128) -> u128,
-) {
-    let is_scaled = child.level.is_some_and(|own| own > level);
-    for (sum, part) in sum.iter_mut().zip(&child.parts) {
-        sum.amount = change(sum.amount, if is_scaled { part.covered } else { part.amount });
-        sum.covered = change(sum.covered, part.covered);
-        sum.per_level = change(sum.per_level, if is_scaled { part.per_level } else { 0 });
-    }
+    /// The servable children that the level passes first when it rises, and when it falls.
+    lowest_scaled: Tournament,
+    highest_unscaled: Tournament,
 }
 
 pub struct QueueShares<'a> {
@@ -72,7 +63,7 @@ pub struct QueueShares<'a> {
     /// By queue.
     holdings: Vec<Holding>,
     /// By queue, for those whose share follows hierarchical DRF.
-    sums: Vec<Option<ScaledSum>>,
+    sums: Vec<Option<Box<ScaledSum>>>,
     /// By leaf: one of its candidates can be granted now.
     pub servable: Vec<bool>,
     /// By resource: it counts among siblings of which one is a parent.
@@ -87,26 +78,34 @@ impl<'a> QueueShares<'a> {
         let (queues, resources) = (&rules.snapshot.queues, rules.snapshot.names.count());
         budget.call.reserve(queues.len() * resources * BYTES_PER_QUEUE_RESOURCE)?;
         let parts = vec![Part::default(); resources];
-        let mut sums: Vec<Option<ScaledSum>> = vec![None];
+        let mut sums: Vec<Option<Box<ScaledSum>>> = vec![None];
         let scales =
             rules.calculator.kind == CalculatorKind::Dominant && !rules.calculator.empty_cluster;
         for queue in &queues[1..] {
             // An only child's share is compared with nothing, unless its parent's is.
             let matters = queues[queue.parent].children.len() > 1 || sums[queue.parent].is_some();
-            sums.push((scales && matters && !queue.is_leaf()).then(|| ScaledSum {
-                parts: parts.clone(),
-                level: Fraction::ZERO,
-                servable: BTreeSet::new(),
-                lowest: Tournament::new(queue.children.len()),
+            sums.push((scales && matters && !queue.is_leaf()).then(|| {
+                Box::new(ScaledSum {
+                    first_child: queue.children.start,
+                    parts: parts.clone(),
+                    level: Fraction::ZERO,
+                    lowest: Tournament::new(queue.children.len()),
+                    lowest_scaled: Tournament::new(queue.children.len()),
+                    highest_unscaled: Tournament::new(queue.children.len()),
+                })
             }));
         }
+        let holding = |(id, queue): (QueueId, &Queue)| {
+            let has_parts = sums[id].is_some() || sums[queue.parent].is_some();
+            Holding {
+                parts: if has_parts { parts.clone() } else { Vec::new() },
+                ..Holding::default()
+            }
+        };
         Ok(Self {
             rules,
             budget,
-            holdings: vec![
-                Holding { share: ShareKey::default(), parts, level: None };
-                queues.len()
-            ],
+            holdings: queues.iter().enumerate().map(holding).collect(),
             is_hierarchical: sums.iter().any(Option::is_some),
             sums,
             servable: vec![false; queues.len()],
@@ -126,8 +125,9 @@ impl<'a> QueueShares<'a> {
         // On a cluster where nothing can be served, leaving everything out would order by name alone.
         let leaves_out = self.is_hierarchical
             && ids.clone().any(|id| is_wanted(id) && self.rules.calculator.divisor(id) != 0);
-        let counts = ids.map(|id| !leaves_out || is_wanted(id)).collect();
-        std::mem::replace(&mut self.counts, counts) != self.counts
+        ids.zip(&mut self.counts).fold(false, |is_stale, (id, counts)| {
+            is_stale | (std::mem::replace(counts, !leaves_out || is_wanted(id)) != *counts)
+        })
     }
 
     /// Its children must be up to date.
@@ -135,9 +135,17 @@ impl<'a> QueueShares<'a> {
         let (Rules { snapshot, calculator, .. }, holdings) = (self.rules, &mut self.holdings);
         let (queue, parent) = (&snapshot.queues[id], &snapshot.queues[snapshot.queues[id].parent]);
         let mut steps = 4 + self.counts.len();
+        let (held, fixed_point) =
+            (ledger.held_by_queue(id), |amount: u64| u128::from(amount) << FRACTION_BITS);
+        let counts =
+            |&(id, _): &(ResourceId, u128)| !parent.has_grandchildren || self.counts[id as usize];
+        if holdings[id].parts.is_empty() {
+            let amounts = held.iter().map(|(id, amount)| (id, fixed_point(amount)));
+            calculator.set_key(&mut holdings[id].share, amounts.filter(counts), queue.weight);
+            return self.budget.spend(steps);
+        }
         if let Some(siblings) = &mut self.sums[queue.parent] {
-            count_in(&mut siblings.parts, &holdings[id], siblings.level, u128::wrapping_sub);
-            holdings[id].level.map(|level| siblings.servable.remove(&(level, id)));
+            siblings.count(&holdings[id], u128::wrapping_sub);
         }
         if let Some(sum) = &mut self.sums[id] {
             steps *= 1 + sum.move_level(holdings);
@@ -146,33 +154,32 @@ impl<'a> QueueShares<'a> {
         let (holding, sum, has_guarantee) =
             (&mut holdings[id], &self.sums[id], self.rules.has_guarantee(id));
         for (resource, part) in (0..).zip(&mut holding.parts) {
-            let used = u128::from(ledger.held_by_queue(id).get(resource)) << FRACTION_BITS;
+            let used = held.get(resource);
             part.covered = match sum {
                 Some(sum) if !has_guarantee => sum.parts[resource as usize].covered,
-                _ => used.min(u128::from(queue.guaranteed.get(resource)) << FRACTION_BITS),
+                _ => fixed_point(used.min(queue.guaranteed.get(resource))),
             };
-            let scaled = |sum: &ScaledSum| sum.amount(resource, calculator.divisor(resource));
-            part.amount = sum.as_ref().map_or(used, scaled).max(part.covered);
+            part.amount = match sum {
+                Some(sum) => sum.amount(resource, calculator.divisor(resource)).max(part.covered),
+                None => fixed_point(used),
+            };
         }
         let amounts = (0..).zip(&holding.parts).map(|(id, part)| (id, part.amount));
-        let counts =
-            |&(id, _): &(ResourceId, u128)| !parent.has_grandchildren || self.counts[id as usize];
-        holding.share = calculator.key(amounts.filter(counts), queue.weight);
+        calculator.set_key(&mut holding.share, amounts.filter(counts), queue.weight);
 
-        let is_servable = sum.as_ref().map_or(self.servable[id], |sum| !sum.servable.is_empty());
+        let is_servable =
+            sum.as_ref().map_or(self.servable[id], |sum| sum.lowest.winner().is_some());
         if let Some(siblings) = &mut self.sums[queue.parent] {
             holding.level = is_servable.then(|| holding.measure(self.rules));
-            count_in(&mut siblings.parts, holding, siblings.level, u128::wrapping_add);
-            siblings.servable.extend(holding.level.map(|level| (level, id)));
+            holding.is_scaled = holding.level.is_some_and(|own| own > siblings.level);
+            let item = is_servable
+                .then(|| (holding.share.estimate(Estimate::tier_of(queue.priority)), id));
+            siblings.add(id, holdings);
             let key = |id: QueueId| {
-                (
-                    Reverse(snapshot.queues[id].priority),
-                    holdings[id].share.weight == 0,
-                    holdings[id].level,
-                )
+                let Holding { share, level, .. } = &holdings[id];
+                (Reverse(snapshot.queues[id].priority), share.weight == 0, level)
             };
-            let slot = id - parent.children.start;
-            siblings.lowest.set(slot, is_servable.then_some(id), |a, b| key(a).cmp(&key(b)));
+            siblings.lowest.set(id - siblings.first_child, item, |a, b| key(a).cmp(&key(b)));
         }
         self.budget.spend(steps)
     }
@@ -190,9 +197,7 @@ impl Holding {
             let part = &mut self.parts[id as usize];
             let of_dominant = match amount - part.covered {
                 rest if (id, rest) == (dominant_id, dominant) => 1 << FRACTION_BITS,
-                rest => ((product(rest, divisor(dominant_id)) << FRACTION_BITS)
-                    / product(dominant, divisor(id)))
-                .as_u128(),
+                rest => ratio(product(rest, divisor(dominant_id)), product(dominant, divisor(id))),
             };
             part.per_level = of_dominant * u128::from(self.share.weight.max(1));
         }
@@ -201,20 +206,50 @@ impl Holding {
 }
 
 impl ScaledSum {
-    /// Returns how many children pass from scaled to unscaled, or back.
-    fn move_level(&mut self, holdings: &[Holding]) -> usize {
-        let old = self.level;
-        self.level = self.lowest.winner().and_then(|child| holdings[child].level).unwrap_or(old);
-        if self.level == old {
-            return 0;
+    #[inline]
+    fn count(&mut self, child: &Holding, change: impl Fn(u128, u128) -> u128) {
+        for (sum, part) in self.parts.iter_mut().zip(&child.parts) {
+            sum.covered = change(sum.covered, part.covered);
+            if child.is_scaled {
+                sum.amount = change(sum.amount, part.covered);
+                sum.per_level = change(sum.per_level, part.per_level);
+            } else {
+                sum.amount = change(sum.amount, part.amount);
+            }
         }
-        let [low, high] =
-            [old.min(self.level), old.max(self.level)].map(|level| (level, QueueId::MAX));
-        let passed = self.servable.range((Excluded(low), Included(high))).map(|&(_, child)| {
-            count_in(&mut self.parts, &holdings[child], old, u128::wrapping_sub);
-            count_in(&mut self.parts, &holdings[child], self.level, u128::wrapping_add);
-        });
-        passed.count()
+    }
+
+    /// Counts a child in, and puts it on its side of the level.
+    fn add(&mut self, id: QueueId, holdings: &[Holding]) {
+        let (child, slot) = (&holdings[id], id - self.first_child);
+        self.count(child, u128::wrapping_add);
+        let by_level = |a: QueueId, b: QueueId| holdings[a].level.cmp(&holdings[b].level);
+        let estimate = child.share.estimate_of_dominant();
+        let is_unscaled = child.level.is_some() && !child.is_scaled;
+        self.lowest_scaled.set(slot, child.is_scaled.then_some((estimate, id)), by_level);
+        self.highest_unscaled.set(
+            slot,
+            is_unscaled.then_some((estimate.reversed(), id)),
+            |a, b| by_level(b, a),
+        );
+    }
+
+    /// Returns how many children pass from scaled to unscaled, or back.
+    fn move_level(&mut self, holdings: &mut [Holding]) -> usize {
+        let Some(level) = self.lowest.winner().and_then(|child| holdings[child].level) else {
+            return 0;
+        };
+        let (has_risen, mut passed) = (level > std::mem::replace(&mut self.level, level), 0);
+        while let Some(id) =
+            if has_risen { self.lowest_scaled.winner() } else { self.highest_unscaled.winner() }
+            && holdings[id].is_scaled != (holdings[id].level > Some(level))
+        {
+            self.count(&holdings[id], u128::wrapping_sub);
+            holdings[id].is_scaled ^= true;
+            self.add(id, holdings);
+            passed += 1;
+        }
+        passed
     }
 
     fn amount(&self, resource: ResourceId, capacity: u64) -> u128 {
@@ -223,7 +258,43 @@ impl ScaledSum {
         if per_level == 0 {
             return amount;
         }
-        let share = (product(per_level, level) >> FRACTION_BITS) / denominator;
-        amount.saturating_add(share.as_u128() * u128::from(capacity))
+        let share = match product(per_level, level) >> FRACTION_BITS {
+            small if *small.high() == 0 => small.as_u128() / denominator,
+            large => (large / denominator).as_u128(),
+        };
+        amount.saturating_add(share * u128::from(capacity))
+    }
+}
+
+/// `part / whole` in units of 2^-64, rounded down, for `part <= whole < 2^191`. The result is one digit of a
+/// long division, which takes a third of the time of `U256`'s.
+#[inline]
+fn ratio(part: U256, whole: U256) -> u128 {
+    let shift = whole.leading_zeros();
+    let mut digit = (part << shift).high() / ((whole << shift).high() >> 64);
+    let mut taken = whole.wrapping_mul(digit.into());
+    while taken > part << FRACTION_BITS {
+        (digit, taken) = (digit - 1, taken - whole);
+    }
+    digit
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+    use super::*;
+
+    #[test]
+    fn a_ratio_is_the_exact_quotient_rounded_down() {
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..20_000 {
+            let bits = U256::from_words(random.random(), random.random());
+            let bits = [bits, U256::MAX, U256::ONE << 255 | bits >> 64][random.random_range(0..3)];
+            let whole = (bits >> random.random_range(65..256_u32)).max(U256::ONE);
+            for part in [U256::ZERO, whole - 1, whole, bits % whole, whole / 3] {
+                assert_eq!(U256::new(ratio(part, whole)), (part << 64) / whole, "{part} / {whole}");
+            }
+        }
     }
 }

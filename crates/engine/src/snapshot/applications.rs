@@ -19,7 +19,6 @@ pub struct Application<'a> {
     pub user: &'a str,
     pub allocated: Resources,
     pub weight: u32,
-    pub priority: i32,
     pub submitted: Nanos,
     pub prefer_locality: bool,
     pub blacklist: Option<Box<Blacklist<'a>>>,
@@ -39,24 +38,33 @@ pub struct Reader<'a, 'r> {
     pub queue_ids: HashMap<&'a str, QueueId>,
 }
 
+/// The messages in the order of their numbers, each with its index in the request; and the numbers by id.
+type Numbered<'a> = (Vec<(usize, &'a api::Application)>, HashMap<&'a str, ApplicationId>);
+
+pub fn number(messages: &[api::Application], numbering: Numbering) -> Result<Numbered<'_>> {
+    let numbered = numbering.apply(messages, |application| &application.id);
+    let mut ids = HashMap::with_capacity(messages.len());
+    for (number, &(index, api::Application { id, .. })) in numbered.iter().enumerate() {
+        check_name("id", id, ids.insert(id.as_str(), number).is_none())
+            .at("applications", index)?;
+    }
+    Ok((numbered, ids))
+}
+
 impl<'a> Reader<'a, '_> {
     pub fn read(
         &self,
-        messages: &'a [api::Application],
+        numbered: &[(usize, &'a api::Application)],
         queues: &mut [Queue],
-        numbering: Numbering,
         call: &Call,
-    ) -> Result<(Vec<Application<'a>>, HashMap<&'a str, ApplicationId>)> {
-        let mut applications = Vec::with_capacity(messages.len() + 1);
-        let mut ids = HashMap::with_capacity(messages.len());
-        for (index, message) in numbering.apply(messages, |application| &application.id) {
+    ) -> Result<Vec<Application<'a>>> {
+        let mut applications = Vec::with_capacity(numbered.len() + 1);
+        for &(index, message) in numbered {
             call.tick(index)?;
-            let is_new = ids.insert(message.id.as_str(), applications.len()).is_none();
-            check_name("id", &message.id, is_new).at("applications", index)?;
             applications.push(self.read_one(message, queues).at("applications", index)?);
         }
         applications.push(Application { weight: 1, submitted: NEVER, ..Application::default() });
-        Ok((applications, ids))
+        Ok(applications)
     }
 
     fn read_one(
@@ -82,7 +90,6 @@ impl<'a> Reader<'a, '_> {
             user: &message.user,
             allocated,
             weight: message.weight.unwrap_or(1),
-            priority: message.priority,
             submitted: time::read("submitted_at", &message.submitted_at)?.unwrap_or(NEVER),
             prefer_locality: message.prefer_locality,
             blacklist: blacklist.transpose().under("blacklist")?,

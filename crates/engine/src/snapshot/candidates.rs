@@ -5,7 +5,7 @@ use schedpolicy_api::{self as api, label_requirement::Operator};
 
 use super::nodes::sorted_set;
 use super::time::{self, NEVER, Nanos};
-use super::{Application, ApplicationId, LocationId, NodeId, Nodes, Numbering, ResourceNames};
+use super::{ApplicationId, LocationId, NodeId, Nodes, Numbering, ResourceNames};
 use super::{check_name, check_not_empty};
 use crate::call::Call;
 use crate::error::{Error, Path, Result, known_enum, quoted};
@@ -134,7 +134,8 @@ pub struct Reader<'a, 'r> {
     pub names: &'r ResourceNames<'a>,
     pub nodes: &'r Nodes<'a>,
     pub policy: &'a api::Policy,
-    pub applications: &'r [Application<'a>],
+    /// By application, without the one that stands for none.
+    pub priorities: Vec<i32>,
     pub application_ids: HashMap<&'a str, ApplicationId>,
     pub has_queues: bool,
 }
@@ -160,24 +161,14 @@ impl<'a> Reader<'a, '_> {
     pub fn read(
         &self,
         numbered: &[(usize, &'a api::Candidate)],
+        capacity: usize,
         call: &Call,
     ) -> Result<Vec<Candidate<'a>>> {
-        let read_all = |part: &[(usize, &'a api::Candidate)], capacity| {
-            let mut candidates = Vec::with_capacity(capacity);
-            for &(index, message) in part {
-                call.tick(index)?;
-                candidates.push(self.read_one(message).at("candidates", index)?);
-            }
-            Ok(candidates)
-        };
-        let (first, second) = numbered.split_at(numbered.len() / 2);
-        let (first, second) = call.join(
-            first.len(),
-            || read_all(first, numbered.len()),
-            || read_all(second, second.len()),
-        );
-        let mut candidates = first?;
-        candidates.append(&mut second?);
+        let mut candidates = Vec::with_capacity(capacity);
+        for &(index, message) in numbered {
+            call.tick(index)?;
+            candidates.push(self.read_one(message).at("candidates", index)?);
+        }
         Ok(candidates)
     }
 
@@ -201,7 +192,7 @@ impl<'a> Reader<'a, '_> {
                 name => self.nodes.find(name).map_or(Target::NotSent, Target::Node),
             },
             preference: preference.transpose().under("locality")?.flatten(),
-            priority: message.priority.unwrap_or(self.applications[application].priority),
+            priority: message.priority.or(self.priorities.get(application).copied()).unwrap_or(0),
             rank: message.priority_rank,
             submitted: time::read("submitted_at", &message.submitted_at)?.unwrap_or(NEVER),
             master: message.application_master,
@@ -219,7 +210,7 @@ impl<'a> Reader<'a, '_> {
             "" if self.has_queues => {
                 Err(Error::invalid("application", "is required when the snapshot has queues"))
             }
-            "" => Ok(self.applications.len() - 1),
+            "" => Ok(self.priorities.len()),
             _ => (self.application_ids.get(id).copied()).ok_or_else(|| {
                 Error::invalid("application", format!("unknown application {}", quoted(id)))
             }),

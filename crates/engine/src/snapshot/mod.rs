@@ -61,6 +61,9 @@ impl Numbering {
     }
 }
 
+/// An application with a blacklist takes about as long to read as so many.
+const CANDIDATES_PER_APPLICATION: usize = 5;
+
 static NO_CLUSTER: LazyLock<api::ClusterSnapshot> = LazyLock::new(Default::default);
 static NO_POLICY: LazyLock<api::Policy> = LazyLock::new(Default::default);
 
@@ -81,38 +84,51 @@ impl<'a> Snapshot<'a> {
         limits.check(Limit::Candidates, candidates.len(), "candidates")?;
 
         let items = candidates.len().min(cluster.nodes.len() + cluster.applications.len());
-        let (asked, present) = call.join(
+        let (present, asked) = call.join(
             items,
-            || names::distinct(names::in_candidates(candidates), limits),
             || names::distinct(names::in_cluster(cluster), limits),
+            || names::distinct(names::in_candidates(candidates), limits),
         );
         let mut names = ResourceNames::new(present?.into_iter().chain(asked?), limits)?;
         names.unshare(&policy.unshared_resources).under("policy")?;
         names.set_device_resource(&policy.device_resource).under("policy.device_resource")?;
 
-        let read_cluster = || {
-            let nodes = Nodes::new(cluster, &names, numbering, call).under("cluster")?;
-            let (mut queues, queue_ids) =
-                queues::read(&cluster.queues, &names, limits).under("cluster")?;
-            let failures = FailurePolicy::new(cluster, policy)?;
-            let reader = applications::Reader { names: &names, nodes: &nodes, failures, queue_ids };
-            let applications = reader
-                .read(&cluster.applications, &mut queues, numbering, call)
-                .under("cluster")?;
-            Ok((nodes, queues, applications))
-        };
-        let (numbered, rest) =
-            call.join(items, || candidates::number(candidates, numbering), read_cluster);
-        let (mut nodes, mut queues, (mut applications, application_ids)) = rest?;
+        let (nodes, numbered) = call.join(
+            items,
+            || Nodes::new(cluster, &names, numbering, call).under("cluster"),
+            || {
+                Ok((
+                    queues::read(&cluster.queues, &names, limits).under("cluster")?,
+                    applications::number(&cluster.applications, numbering).under("cluster")?,
+                    candidates::number(candidates, numbering)?,
+                ))
+            },
+        );
+        let mut nodes = nodes?;
+        let ((mut queues, queue_ids), (applications, application_ids), candidates) = numbered?;
+        let failures = FailurePolicy::new(cluster, policy)?;
         let reader = candidates::Reader {
             names: &names,
             nodes: &nodes,
             policy,
-            applications: &applications,
+            priorities: applications.iter().map(|(_, message)| message.priority).collect(),
             application_ids,
             has_queues: queues.len() > 1,
         };
-        let mut candidates = reader.read(&numbered?, call)?;
+        let of_applications =
+            applications::Reader { names: &names, nodes: &nodes, failures, queue_ids };
+        let half = (candidates.len() + CANDIDATES_PER_APPLICATION * applications.len()) / 2;
+        let (first, second) = candidates.split_at(half.min(candidates.len()));
+        let (rest, first) = call.join(
+            first.len(),
+            || {
+                let applications = of_applications.read(&applications, &mut queues, call);
+                Ok((applications.under("cluster")?, reader.read(second, second.len(), call)))
+            },
+            || reader.read(first, candidates.len(), call),
+        );
+        let ((mut applications, second), mut candidates) = (rest?, first?);
+        candidates.append(&mut second?);
         let budgets = containers::read_budgets(&cluster.budgets).under("cluster")?;
         let mut containers =
             containers::read(&cluster.containers, &budgets, &reader, numbering, call)

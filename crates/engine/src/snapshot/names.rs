@@ -118,7 +118,7 @@ impl<'a> ResourceNames<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, field: &str, message: &Option<api::Resources>) -> Result<Resources> {
         let mut resources = Resources::default();
         if let Some(api::Resources { memory_bytes, cpu_millis, extended }) = message {
@@ -142,7 +142,7 @@ impl<'a> ResourceNames<'a> {
         Ok(caps)
     }
 
-    #[inline]
+    #[inline(always)]
     fn each_amount(
         &self,
         [memory, cpu]: [Option<i64>; 2],
@@ -153,6 +153,9 @@ impl<'a> ResourceNames<'a> {
             if let Some(amount) = amount {
                 take(id, non_negative(amount).under(field)?);
             }
+        }
+        if extended.is_empty() {
+            return Ok(());
         }
         for (name, &amount) in extended {
             let path = |error: Error| error.under(format_args!("extended[{}]", quoted(name)));

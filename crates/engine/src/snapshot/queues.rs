@@ -23,6 +23,8 @@ pub struct Queue<'a> {
     pub priority: i32,
     pub guaranteed: Resources,
     pub maximum: Caps,
+    /// Those of itself and its ancestors that have a maximum, from the bottom up.
+    pub with_maxima: Vec<QueueId>,
     pub master_limit_percent: Option<u32>,
     pub master_maximum: Caps,
     /// By user. The empty name stands for every other user.
@@ -84,7 +86,9 @@ pub fn read<'a>(
             let masters = names.read("other_master_allocated", masters).at("queues", index)?;
             let id = queues.len();
             ids.insert(queue.name, id);
-            queues.push(Queue { parent, depth, ..queue });
+            let own = (!queue.maximum.is_empty()).then_some(id);
+            let with_maxima = own.iter().chain(&queues[parent].with_maxima).copied().collect();
+            queues.push(Queue { parent, depth, with_maxima, ..queue });
             queues[parent].has_grandchildren |= is_parent;
             hold(
                 &mut queues,

@@ -46,9 +46,9 @@ pub struct Screened<B> {
 }
 
 impl<B: AsRef<[u8]>> Screened<B> {
-    pub(crate) fn new(method: Method, request: B, limits: &Limits) -> Result<Self> {
-        limits.check(Limit::RequestBytes, request.as_ref().len(), "")?;
-        let census = screen::screen(method, request.as_ref(), limits)?;
+    pub(crate) fn new(method: Method, request: B, call: &Call) -> Result<Self> {
+        call.limits.check(Limit::RequestBytes, request.as_ref().len(), "")?;
+        let census = screen::screen(method, request.as_ref(), call)?;
         Ok(Self { method, request, census })
     }
 
@@ -99,7 +99,6 @@ impl<B: AsRef<[u8]>> Screened<B> {
         }
     }
 
-    /// Encoders put the snapshot first and in one piece. It can then be decoded beside the rest.
     fn decode_with_cluster<Request: Message + Default>(
         &self,
         empty: impl Fn() -> Request,
@@ -111,9 +110,19 @@ impl<B: AsRef<[u8]>> Screened<B> {
         if head.is_empty() {
             return decode(empty(), tail);
         }
-        let items = self.census.candidates.min(self.census.nodes + self.census.applications);
-        let (rest, first) =
-            call.join(items, || decode(empty(), tail), || decode(Request::default(), head));
+        let screen::Census { nodes, applications, running, candidates, .. } = self.census;
+        let only_cluster = || {
+            let mut request = Request::default();
+            *cluster(&mut request) = Some(api::ClusterSnapshot {
+                nodes: Vec::with_capacity(nodes),
+                applications: Vec::with_capacity(applications),
+                containers: Vec::with_capacity(running),
+                ..Default::default()
+            });
+            decode(request, head)
+        };
+        let items = candidates.min(nodes + applications);
+        let (rest, first) = call.join(items, || decode(empty(), tail), only_cluster);
         let (mut first, mut rest) = (first?, rest?);
         *cluster(&mut rest) = cluster(&mut first).take();
         Ok(rest)

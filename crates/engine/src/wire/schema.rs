@@ -28,9 +28,9 @@ pub struct Field {
     pub kind: Kind,
     /// For a list or a map: its limit, and its position among its message's lists.
     pub list: Option<(Limit, usize)>,
-    /// What one value takes, decoded and in the engine, without a string's own bytes.
+    /// What one entry of a list takes, decoded and in the engine, without a string's own bytes.
     pub memory_bytes: usize,
-    /// What the first value takes on top: a map's first node, or a list's spare capacity.
+    /// What the first entry takes on top: a map's first node, or a list's spare capacity.
     pub first_memory_bytes: usize,
 }
 
@@ -111,7 +111,7 @@ fn message(descriptor: &DescriptorProto, index: impl Fn(&str) -> usize) -> Messa
             let (limit, each, first) = list(descriptor.name(), &name);
             (lists.next().map(|position| (limit, position % MAX_LISTS)), each, first)
         } else {
-            (None, if kind == Kind::Text { 16 } else { 0 }, 0)
+            (None, 0, 0)
         };
         message.fields.resize_with(message.fields.len().max(number + 1), || None);
         message.fields[number] = Some(Field { name, kind, list, memory_bytes, first_memory_bytes });

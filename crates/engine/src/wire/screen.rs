@@ -4,6 +4,7 @@
 
 use super::Method;
 use super::schema::{Field, Kind, MAX_LISTS, Message, SCHEMA, Schema};
+use crate::call::Call;
 use crate::error::{Error, Result};
 use crate::{Limit, Limits};
 
@@ -11,6 +12,10 @@ const VARINT: u64 = 0;
 const FIXED_64: u64 = 1;
 const LENGTH_DELIMITED: u64 = 2;
 const FIXED_32: u64 = 5;
+/// What the allocator adds to a string's bytes.
+const STRING_BYTES: usize = 16;
+/// So many bytes take about as long to screen as a candidate does to validate.
+const BYTES_PER_ITEM: usize = 128;
 /// Field 1, length-delimited.
 const CLUSTER_KEY: u8 = 0x0a;
 
@@ -22,9 +27,9 @@ pub struct Census {
     pub nodes: usize,
     pub applications: usize,
     pub queues: usize,
-    running: usize,
+    pub running: usize,
     entries: usize,
-    cluster_pieces: usize,
+    has_cluster: bool,
     /// The length of the first field, if that is the snapshot's only piece.
     pub leading_cluster_bytes: usize,
 }
@@ -32,15 +37,30 @@ pub struct Census {
 /// A small `Result` keeps the loop in registers.
 type Outcome<T = ()> = Result<T, Box<Error>>;
 
-pub fn screen(method: Method, request: &[u8], limits: &Limits) -> Result<Census> {
-    let mut screen = Screen { schema: &SCHEMA, limits, census: Census::default() };
-    screen.message(screen.schema.request(method), request).map_err(|error| *error)?;
-    if let ([CLUSTER_KEY, rest @ ..], 1) = (request, screen.census.cluster_pieces) {
-        let mut rest = rest;
-        let length = varint(&mut rest).unwrap_or(0) as usize;
-        screen.census.leading_cluster_bytes = request.len() - rest.len() + length;
+/// Encoders put the snapshot first and in one piece. It can then be read beside the rest.
+pub fn screen(method: Method, request: &[u8], call: &Call) -> Result<Census> {
+    let count = |bytes| {
+        let mut screen = Screen { schema: &SCHEMA, limits: call.limits, census: Census::default() };
+        screen.message(screen.schema.request(method), bytes).map_err(|error| *error)?;
+        Ok(screen.census)
+    };
+    if let ([CLUSTER_KEY, rest @ ..], Method::Evaluate | Method::Plan) = (request, method)
+        && let Some((_, tail)) = length_delimited(rest)
+    {
+        let head = &request[..request.len() - tail.len()];
+        let items = head.len().min(tail.len()) / BYTES_PER_ITEM;
+        let (cluster, rest) = call.join(items, || count(head), || count(tail));
+        let (cluster, rest) = (cluster?, rest?);
+        if !rest.has_cluster && cluster.entries + rest.entries <= call.limits.max_total_entries {
+            return Ok(Census {
+                memory_bytes: cluster.memory_bytes + rest.memory_bytes,
+                candidates: rest.candidates,
+                leading_cluster_bytes: head.len(),
+                ..cluster
+            });
+        }
     }
-    Ok(screen.census)
+    count(request)
 }
 
 struct Screen<'a> {
@@ -51,66 +71,64 @@ struct Screen<'a> {
 
 impl Screen<'_> {
     fn message(&mut self, message: &Message, mut bytes: &[u8]) -> Outcome {
-        self.census.cluster_pieces += usize::from(message.is_cluster);
-        let mut counts = [0_u32; MAX_LISTS];
-        let mut has_name = false;
+        self.census.has_cluster |= message.is_cluster;
+        let (mut counts, mut lacks_name) = ([0_u32; MAX_LISTS], message.needs_name);
         while !bytes.is_empty() {
-            let key = varint(&mut bytes).ok_or_else(|| malformed(""))?;
+            let (key, rest) = varint(bytes).ok_or_else(|| malformed(""))?;
             let number = (key >> 3) as usize;
             let Some(Some(field)) = message.fields.get(number) else { return Err(unknown(number)) };
-            let count = &mut counts[field.list.map_or(0, |(_, position)| position)];
-            let is_whole = match (key & 7, field.kind) {
-                (VARINT, Kind::Number) => {
-                    self.count(field, count, 1).map(|_| skip_varint(&mut bytes))?
+            let mut count = |screen: &mut Self, new| match field.list {
+                Some((limit, position)) => screen.count(field, limit, &mut counts[position], new),
+                None => Ok(0),
+            };
+            let rest = match (key & 7, field.kind) {
+                (VARINT, Kind::Number) => count(self, 1).map(|_| skip_varint(rest))?,
+                (LENGTH_DELIMITED, kind) => {
+                    let (payload, rest) =
+                        length_delimited(rest).ok_or_else(|| malformed(&field.name))?;
+                    match kind {
+                        Kind::Text => {
+                            lacks_name &= number != 1 || payload.is_empty();
+                            self.census.memory_bytes += payload.len() + STRING_BYTES;
+                            let so_far = count(self, 1)?;
+                            (self.limits.check(Limit::StringBytes, payload.len(), ""))
+                                .map_err(|error| inside(field, so_far, error))?;
+                        }
+                        Kind::Message(nested) => {
+                            let so_far = count(self, 1)?;
+                            self.message(&self.schema.messages[nested], payload)
+                                .map_err(|error| inside(field, so_far, *error))?;
+                        }
+                        _ if field.list.is_none() => return Err(malformed(&field.name)),
+                        Kind::Number => count(self, packed_numbers(payload)).map(drop)?,
+                        Kind::Fixed(size) => count(self, payload.len() / size).map(drop)?,
+                    }
+                    Some(rest)
                 }
                 (FIXED_64, Kind::Fixed(size @ 8)) | (FIXED_32, Kind::Fixed(size @ 4)) => {
-                    self.count(field, count, 1).map(|_| bytes.split_off(..size).map(drop))?
-                }
-                (LENGTH_DELIMITED, _) => {
-                    let payload =
-                        varint(&mut bytes).and_then(|length| bytes.split_off(..length as usize));
-                    has_name |= number == 1 && payload.is_some_and(|payload| !payload.is_empty());
-                    payload.map(|payload| self.payload(field, count, payload)).transpose()?
+                    count(self, 1).map(|_| rest.get(size..))?
                 }
                 _ => None,
             };
-            is_whole.ok_or_else(|| malformed(&field.name))?;
+            bytes = rest.ok_or_else(|| malformed(&field.name))?;
         }
-        match message.fields.get(1) {
-            Some(Some(name)) if message.needs_name && !has_name => {
-                Err(Error::empty(&name.name).into())
-            }
+        match message.fields.get(1).filter(|_| lacks_name) {
+            Some(Some(name)) => Err(Error::empty(&name.name).into()),
             _ => Ok(()),
         }
     }
 
-    #[inline(always)]
-    fn payload(&mut self, field: &Field, count: &mut u32, payload: &[u8]) -> Outcome {
-        match field.kind {
-            Kind::Text => {
-                self.census.memory_bytes += payload.len();
-                let so_far = self.count(field, count, 1)?;
-                self.limits
-                    .check(Limit::StringBytes, payload.len(), "")
-                    .map_err(|error| inside(field, so_far, error))
-            }
-            Kind::Message(nested) => {
-                let so_far = self.count(field, count, 1)?;
-                self.message(&self.schema.messages[nested], payload)
-                    .map_err(|error| inside(field, so_far, *error))
-            }
-            _ if field.list.is_none() => Err(malformed(&field.name)),
-            Kind::Number => self.count(field, count, packed_numbers(payload)).map(drop),
-            Kind::Fixed(size) => self.count(field, count, payload.len() / size).map(drop),
-        }
-    }
-
-    /// Counts new values of a field, of which its message has had `count`. Returns the list's length.
-    #[inline(always)]
-    fn count(&mut self, field: &Field, count: &mut u32, new: usize) -> Outcome<usize> {
+    /// Counts new entries of a list, of which its message has had `count`. Returns the list's length.
+    #[inline(never)]
+    fn count(
+        &mut self,
+        field: &Field,
+        limit: Limit,
+        count: &mut u32,
+        new: usize,
+    ) -> Outcome<usize> {
         let census = &mut self.census;
         census.memory_bytes += new * field.memory_bytes;
-        let Some((limit, _)) = field.list else { return Ok(0) };
         if *count == 0 {
             census.memory_bytes += field.first_memory_bytes;
         }
@@ -147,21 +165,26 @@ fn packed_numbers(payload: &[u8]) -> usize {
     payload.chunks(128).map(ends).sum()
 }
 
+/// The number, and the bytes after it.
 #[inline(always)]
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    match **bytes {
-        [byte @ ..0x80, ref rest @ ..] => {
-            *bytes = rest;
-            Some(byte.into())
+fn varint(bytes: &[u8]) -> Option<(u64, &[u8])> {
+    match *bytes {
+        [byte @ ..0x80, ref rest @ ..] => Some((byte.into(), rest)),
+        _ => {
+            let mut rest = bytes;
+            Some((prost::encoding::decode_varint(&mut rest).ok()?, rest))
         }
-        _ => prost::encoding::decode_varint(bytes).ok(),
     }
 }
 
 #[inline(always)]
-fn skip_varint(bytes: &mut &[u8]) -> Option<()> {
-    *bytes = &bytes[bytes.iter().position(|&byte| byte < 0x80)? + 1..];
-    Some(())
+fn length_delimited(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    varint(bytes).and_then(|(length, rest)| rest.split_at_checked(length as usize))
+}
+
+#[inline(always)]
+fn skip_varint(bytes: &[u8]) -> Option<&[u8]> {
+    bytes.get(bytes.iter().position(|&byte| byte < 0x80)? + 1..)
 }
 
 /// An error in the last value of a field that has had `so_far`.

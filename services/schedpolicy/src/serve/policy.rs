@@ -91,8 +91,10 @@ impl Handler {
         }
         let engine = self.engine.clone();
         let work = move |ticket: &Ticket| {
-            let screen =
-                || engine.screen(method, received.decompress(message, ticket)?).map_err(translate);
+            let screen = || {
+                let message = received.decompress(message, ticket)?;
+                engine.screen_supervised(method, message, &Supervision(ticket)).map_err(translate)
+            };
             answer(&engine, info_span!("screen").in_scope(screen)?, ticket)
         };
         self.admission.run(peer, work).await

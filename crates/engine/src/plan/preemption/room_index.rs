@@ -34,7 +34,7 @@ impl<'a> RoomIndex<'a> {
         Ok(Self {
             budget,
             indexed: IndexedResources::new(rules, askers),
-            index: NodeIndex::default(),
+            index: NodeIndex::new(count),
             entries: vec![None; count],
             stale: (0..count)
                 .filter(|&id| nodes.get(id).is_none_or(|node| node.is_open()))
@@ -64,12 +64,7 @@ impl<'a> RoomIndex<'a> {
             );
             let before = self.entries[node].replace((preference, capacity));
             if before != Some((preference, capacity)) {
-                self.index.set(
-                    node,
-                    before.map(|(preference, _)| preference),
-                    preference,
-                    capacity,
-                );
+                self.index.set(node, preference, capacity);
             }
         }
     }

@@ -60,7 +60,7 @@ pub fn gather<'a>(round: &mut Round<'a>) -> Result<Vec<Taker<'a>>> {
     });
 
     let (mut takers, mut seen_gangs) = (Vec::new(), HashSet::default());
-    for id in order.into_iter().map(|(_, _, key)| key.candidate) {
+    for id in order.into_iter().map(|(_, _, key)| key.id) {
         let (candidate, unit) = (rules.candidate(id), gangs.unit(&id));
         let is_hopeless = |&id: &CandidateId| {
             rules.candidate(id).is_unmodelled || rules.candidate(id).target == Target::NotSent
