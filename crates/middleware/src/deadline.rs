@@ -3,25 +3,20 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
+use tower::ServiceExt;
 
-use crate::CallError;
-use crate::layer::{Middleware, Next, Request, Response};
+use crate::{CallError, Outcome, Request, Stack};
 
-pub struct Deadline {
-    /// Applies when the caller sets no deadline, or a later one.
-    pub longest: Duration,
-}
-
-impl Middleware for Deadline {
-    async fn handle(&self, request: Request, next: impl Next) -> Result<Response, CallError> {
-        let timeout =
-            request.headers().get("grpc-timeout").map_or(Some(self.longest), parse_timeout);
-        let timeout =
-            timeout.ok_or_else(|| CallError::protocol("the grpc-timeout header is malformed"))?;
-        let deadline = Instant::now() + timeout.min(self.longest);
+/// `longest` applies when the caller sets no deadline, or a later one.
+pub async fn enforce_deadline(longest: Duration, request: Request, next: Stack) -> Outcome {
+    let timeout = request.headers().get("grpc-timeout").map_or(Some(longest), parse_timeout);
+    let timeout =
+        timeout.ok_or_else(|| CallError::protocol("the grpc-timeout header is malformed"))?;
+    let deadline = Instant::now() + timeout.min(longest);
+    match timeout_at(deadline, next.oneshot(request)).await {
         // A call that never yields finishes whatever the timer says.
-        let response = timeout_at(deadline, next.run(request)).await.ok();
-        response.filter(|_| Instant::now() < deadline).ok_or(CallError::DeadlineExceeded)
+        Ok(Ok(response)) if Instant::now() < deadline => Ok(response),
+        _ => Err(CallError::DeadlineExceeded),
     }
 }
 
@@ -43,16 +38,16 @@ fn parse_timeout(header: &http::HeaderValue) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layer::tests::{request, working_for};
+    use crate::tests::{request, working_for};
 
     /// The outcome of a call that works for `seconds`, and how many seconds passed.
     async fn call(timeout: Option<&str>, seconds: u64) -> (Result<(), CallError>, u64) {
         let request = timeout
             .into_iter()
             .fold(request(1), |request, timeout| request.header("grpc-timeout", timeout));
-        let (start, deadline) = (Instant::now(), Deadline { longest: Duration::from_secs(30) });
+        let (start, request) = (Instant::now(), request.body(Default::default()).unwrap());
         let outcome =
-            deadline.handle(request.body(Default::default()).unwrap(), working_for(seconds)).await;
+            enforce_deadline(Duration::from_secs(30), request, working_for(seconds)).await;
         (outcome.map(drop), start.elapsed().as_secs())
     }
 

@@ -1,6 +1,7 @@
 //! Why a call fails, and what the caller is told.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,10 +22,19 @@ pub enum CallError {
     /// No retry can succeed.
     #[error("{message}")]
     OverLimit { limit: &'static str, message: String },
+    /// Not even an idle server has so much memory.
+    #[error(
+        "the call needs at least {} MiB, and this server can give it {} MiB (memory_limit)",
+        needed_bytes.div_ceil(1 << 20),
+        allowed_bytes >> 20
+    )]
+    TooLarge { needed_bytes: usize, allowed_bytes: usize },
     #[error("over the rate limit of {per_second} calls a second; retry in {} ms", whole_millis(*retry_after))]
     RateLimited { per_second: u32, retry_after: Duration },
-    #[error("the server is short of {0}; retry in {OVERLOAD_RETRY_DELAY:?}")]
-    Overloaded(Shortage),
+    #[error("the server is short of memory; retry in {OVERLOAD_RETRY_DELAY:?}")]
+    NoMemory,
+    #[error("the server is short of cores; retry in {OVERLOAD_RETRY_DELAY:?}")]
+    NoCores,
     #[error("the deadline has passed")]
     DeadlineExceeded,
     #[error("nothing more of the request arrived for {0:?} (transfer_timeout)")]
@@ -45,12 +55,10 @@ pub enum CallError {
     Internal,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Shortage {
-    #[error("memory")]
-    Memory,
-    #[error("cores")]
-    Cores,
+impl From<Infallible> for CallError {
+    fn from(never: Infallible) -> Self {
+        match never {}
+    }
 }
 
 impl CallError {
@@ -67,15 +75,6 @@ impl CallError {
         status.source()?.downcast_ref()
     }
 
-    pub fn too_much_memory(needed_bytes: usize, allowed_bytes: usize) -> Self {
-        let (needed, allowed, limit) =
-            (needed_bytes.div_ceil(1 << 20), allowed_bytes >> 20, "memory_limit");
-        let message = format!(
-            "the call needs at least {needed} MiB, and this server can give it {allowed} MiB ({limit})"
-        );
-        Self::OverLimit { limit, message }
-    }
-
     pub(crate) fn too_many_bytes(maximum: usize) -> Self {
         let limit = "max_request_bytes";
         Self::OverLimit {
@@ -87,9 +86,11 @@ impl CallError {
     pub fn code(&self) -> Code {
         match self {
             Self::Invalid { .. } => Code::InvalidArgument,
-            Self::OverLimit { .. } | Self::RateLimited { .. } | Self::Overloaded(_) => {
-                Code::ResourceExhausted
-            }
+            Self::OverLimit { .. }
+            | Self::TooLarge { .. }
+            | Self::RateLimited { .. }
+            | Self::NoMemory
+            | Self::NoCores => Code::ResourceExhausted,
             Self::DeadlineExceeded | Self::UploadStalled(_) | Self::DownloadStalled => {
                 Code::DeadlineExceeded
             }
@@ -103,9 +104,9 @@ impl CallError {
     pub(crate) fn refusal(&self) -> Option<&'static str> {
         let index = match self {
             Self::RateLimited { .. } => 0,
-            Self::Overloaded(Shortage::Memory) => 1,
-            Self::Overloaded(Shortage::Cores) => 2,
-            Self::OverLimit { .. } => 3,
+            Self::NoMemory => 1,
+            Self::NoCores => 2,
+            Self::OverLimit { .. } | Self::TooLarge { .. } => 3,
             Self::UploadStalled(_) => 4,
             Self::DownloadStalled => 5,
             _ => return None,
@@ -117,23 +118,21 @@ impl CallError {
 impl From<CallError> for Status {
     fn from(error: CallError) -> Self {
         let mut details = ErrorDetails::new();
-        let mut metadata = HashMap::new();
-        let mut retry_after = None;
-        match &error {
-            CallError::Invalid { field, problem } => {
-                details.add_bad_request_violation(shortened(field), shortened(problem));
-            }
-            CallError::OverLimit { limit, .. } => {
-                drop(metadata.insert("limit".to_owned(), (*limit).to_owned()))
-            }
-            CallError::RateLimited { retry_after: delay, .. } => {
-                retry_after = Some(whole_millis(*delay))
-            }
-            CallError::Overloaded(_) => retry_after = Some(whole_millis(OVERLOAD_RETRY_DELAY)),
-            _ => {}
+        if let CallError::Invalid { field, problem } = &error {
+            details.add_bad_request_violation(shortened(field), shortened(problem));
         }
+        let (limit, retry_after) = match error {
+            CallError::OverLimit { limit, .. } => (Some(limit), None),
+            CallError::TooLarge { .. } => (Some("memory_limit"), None),
+            CallError::RateLimited { retry_after, .. } => (None, Some(whole_millis(retry_after))),
+            CallError::NoMemory | CallError::NoCores => {
+                (None, Some(whole_millis(OVERLOAD_RETRY_DELAY)))
+            }
+            _ => (None, None),
+        };
         if let Some(reason) = error.refusal() {
-            details.set_error_info(reason, ERROR_DOMAIN, metadata);
+            let metadata = limit.map(|limit| ("limit".to_owned(), limit.to_owned()));
+            details.set_error_info(reason, ERROR_DOMAIN, HashMap::from_iter(metadata));
         }
         if let Some(millis) = retry_after {
             details.set_retry_info(Some(Duration::from_millis(millis)));

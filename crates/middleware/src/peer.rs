@@ -77,31 +77,22 @@ impl Peer {
         self.has_stalled.load(Relaxed)
     }
 
-    pub(crate) fn open_call(self: &Arc<Self>) -> OpenCall {
+    /// Returns its id.
+    pub(crate) fn open_call(&self) -> u64 {
         let mut activity = self.activity();
         let id = activity.next_call;
         (activity.next_call, activity.last) = (id + 1, Instant::now());
         activity.calls.insert(id, None);
-        OpenCall { peer: self.clone(), id }
+        id
     }
-}
 
-/// Lives until the last byte of the answer has been written.
-pub(crate) struct OpenCall {
-    peer: Arc<Peer>,
-    id: u64,
-}
-
-impl OpenCall {
-    pub fn note_progress(&self) {
-        self.peer.activity().calls.insert(self.id, Some(Instant::now()));
+    pub(crate) fn note_progress(&self, call: u64) {
+        self.activity().calls.insert(call, Some(Instant::now()));
     }
-}
 
-impl Drop for OpenCall {
-    fn drop(&mut self) {
-        let mut activity = self.peer.activity();
-        activity.calls.remove(&self.id);
+    pub(crate) fn close_call(&self, call: u64) {
+        let mut activity = self.activity();
+        activity.calls.remove(&call);
         activity.last = Instant::now();
     }
 }

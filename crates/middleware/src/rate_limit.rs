@@ -1,13 +1,14 @@
 //! Calls per second and caller. Unlike tower's own, it refuses at once instead of waiting.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use governor::middleware::NoOpMiddleware;
 use governor::state::keyed::DefaultKeyedStateStore;
 use governor::{Quota, RateLimiter, clock::Clock};
+use tower::ServiceExt;
 
-use crate::layer::{Middleware, Next, Request, Response};
-use crate::{CallError, Caller, Peer};
+use crate::{CallError, Caller, Outcome, Peer, Request, Stack};
 
 /// Tokio's, so that tests can pause it.
 struct TokioClock;
@@ -46,10 +47,8 @@ impl RateLimit {
             limiter.shrink_to_fit();
         }
     }
-}
 
-impl Middleware for RateLimit {
-    async fn handle(&self, request: Request, next: impl Next) -> Result<Response, CallError> {
+    pub async fn handle(self: Arc<Self>, request: Request, next: Stack) -> Outcome {
         if let Some(limiter) = &self.limiter {
             limiter.check_key(&Peer::of(request.extensions())?.caller).map_err(|refusal| {
                 CallError::RateLimited {
@@ -58,7 +57,7 @@ impl Middleware for RateLimit {
                 }
             })?;
         }
-        Ok(next.run(request).await)
+        Ok(next.oneshot(request).await?)
     }
 }
 
@@ -67,10 +66,11 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::layer::tests::{request, working_for};
+    use crate::tests::{request, working_for};
 
-    async fn call(layer: &RateLimit, host: u8) -> Result<(), CallError> {
+    async fn call(layer: &Arc<RateLimit>, host: u8) -> Result<(), CallError> {
         layer
+            .clone()
             .handle(request(host).body(Default::default()).unwrap(), working_for(0))
             .await
             .map(drop)
@@ -78,7 +78,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn each_caller_gets_a_burst_of_one_second_and_then_the_rate() {
-        let layer = RateLimit::new(4);
+        let layer = Arc::new(RateLimit::new(4));
         for _ in 0..4 {
             assert_eq!(call(&layer, 1).await, Ok(()));
         }
@@ -95,7 +95,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn zero_is_no_limit() {
-        let layer = RateLimit::new(0);
+        let layer = Arc::new(RateLimit::new(0));
         for _ in 0..100 {
             assert_eq!(call(&layer, 1).await, Ok(()));
         }
@@ -103,11 +103,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn callers_that_have_gone_are_forgotten() {
-        let layer = RateLimit::new(1);
+        let layer = Arc::new(RateLimit::new(1));
         call(&layer, 1).await.unwrap();
         tokio::time::advance(Duration::from_secs(3)).await;
         call(&layer, 2).await.unwrap();
         layer.sweep();
-        assert_eq!(layer.limiter.unwrap().len(), 1);
+        assert_eq!(layer.limiter.as_ref().unwrap().len(), 1);
     }
 }

@@ -1,26 +1,21 @@
 //! A span, metrics and a debug line for each call. None of them holds anything from the request's
 //! body, not even an error's message, which can quote it.
 
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http_body::Frame;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TraceContextExt;
 use opentelemetry_http::HeaderExtractor;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tokio::time::Instant;
-use tonic::body::Body;
 use tonic::{Code, Status};
+use tower::ServiceExt;
 use tracing::{Instrument, Span, field::Empty};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use crate::layer::{Middleware, Next, Request, Response};
 use crate::metrics::is_servers_error;
-use crate::{CallError, Metrics, Peer};
+use crate::{CallError, Metrics, Outcome, Peer, Request, Stack, download};
 
 /// The name of the span around a whole call. It is entered only if the call is sampled.
 pub const CALL_SPAN: &str = "call";
@@ -31,33 +26,32 @@ pub struct Telemetry {
     pub propagate: bool,
 }
 
-impl Middleware for Telemetry {
-    async fn handle(&self, request: Request, next: impl Next) -> Result<Response, CallError> {
+impl Telemetry {
+    pub async fn handle(self: Arc<Self>, request: Request, next: Stack) -> Outcome {
         let Some((method, name)) = self.metrics.method(request.uri().path()) else {
-            return Ok(next.run(request).await);
+            return Ok(next.oneshot(request).await?);
         };
-        let mut record = Record {
+        let peer = Peer::of(request.extensions())?.clone();
+        let mut call = OpenCall {
+            id: peer.open_call(),
+            peer,
             metrics: self.metrics.clone(),
-            peer: Peer::of(request.extensions())?.clone(),
             method,
             name,
             span: self.span(name, request.headers()),
             start: Instant::now(),
             answered_after: None,
-            outcome: None,
+            outcome: OnceLock::new(),
         };
-        let response = next.run(request).instrument(record.span.clone()).await;
-        record.answered_after = Some(record.start.elapsed());
+        let response = next.oneshot(request).instrument(call.span.clone()).await?;
+        call.answered_after = Some(call.start.elapsed());
         let Some(status) = response.extensions().get::<Status>() else {
-            return Ok(response.map(|body| Body::new(Recorded { body, record })));
+            return Ok(download::in_pieces(response, call));
         };
-        record.outcome =
-            Some((status.code(), CallError::behind(status).and_then(CallError::refusal)));
+        call.end_with(status.code(), CallError::behind(status).and_then(CallError::refusal));
         Ok(response)
     }
-}
 
-impl Telemetry {
     fn span(&self, name: &'static str, headers: &http::HeaderMap) -> Span {
         let span = tracing::info_span!(
             CALL_SPAN,
@@ -79,24 +73,38 @@ impl Telemetry {
     }
 }
 
-/// Records when it is dropped, so that a call whose caller hangs up counts too.
-struct Record {
-    metrics: Arc<Metrics>,
+/// Lives until the last byte of the answer has been written. It is recorded when it is dropped, so that
+/// a call whose caller hangs up counts too.
+pub(crate) struct OpenCall {
+    /// Among the peer's calls.
+    id: u64,
     peer: Arc<Peer>,
+    metrics: Arc<Metrics>,
     method: usize,
     name: &'static str,
     span: Span,
     start: Instant,
     answered_after: Option<Duration>,
     /// The status, and the reason if it is a refusal.
-    outcome: Option<(Code, Option<&'static str>)>,
+    outcome: OnceLock<(Code, Option<&'static str>)>,
 }
 
-impl Drop for Record {
+impl OpenCall {
+    pub fn note_progress(&self) {
+        self.peer.note_progress(self.id);
+    }
+
+    pub fn end_with(&self, code: Code, refusal: Option<&'static str>) {
+        self.outcome.get_or_init(|| (code, refusal));
+    }
+}
+
+impl Drop for OpenCall {
     fn drop(&mut self) {
+        self.peer.close_call(self.id);
         let is_unread = self.answered_after.is_some() && self.peer.has_stalled();
         let cut_off = if is_unread { CallError::DownloadStalled } else { CallError::Cancelled };
-        let (code, refusal) = self.outcome.unwrap_or((cut_off.code(), cut_off.refusal()));
+        let (code, refusal) = self.outcome.take().unwrap_or((cut_off.code(), cut_off.refusal()));
         let duration = self.answered_after.unwrap_or_else(|| self.start.elapsed());
         let status = self.metrics.observe_call(self.method, code, refusal, duration);
         self.span.record("rpc.response.status_code", status);
@@ -113,45 +121,24 @@ impl Drop for Record {
     }
 }
 
-/// An answer, which is a success only once all of it has gone out.
-struct Recorded {
-    body: Body,
-    record: Record,
-}
-
-impl http_body::Body for Recorded {
-    type Data = Bytes;
-    type Error = Status;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        if let Some(trailers) = frame.iter().flatten().find_map(Frame::trailers_ref) {
-            let status = trailers.get(Status::GRPC_STATUS);
-            self.record.outcome = status.map(|status| (Code::from_bytes(status.as_bytes()), None));
-        }
-        Poll::Ready(frame)
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use bytes::Bytes;
     use http_body_util::{BodyExt, Empty};
     use prometheus_client::{encoding::text::encode, registry::Registry};
+    use tonic::body::Body;
 
     use super::*;
-    use crate::Shortage;
-    use crate::layer::tests::request;
+    use crate::Response;
+    use crate::tests::request;
 
     #[tokio::test(start_paused = true)]
     async fn answers_refusals_and_hang_ups_are_all_counted() {
         let mut registry = Registry::default();
-        let telemetry = Telemetry {
+        let telemetry = Arc::new(Telemetry {
             metrics: Arc::new(Metrics::new(&mut registry, &["/s/M"])),
             propagate: true,
-        };
+        });
         let call = |error: Option<CallError>| {
             let work = tower::service_fn(move |_| {
                 let trailers = http::HeaderMap::from_iter([(Status::GRPC_STATUS, 0.into())]);
@@ -165,10 +152,10 @@ mod tests {
                     Ok(response)
                 }
             });
-            telemetry.handle(request(1).body(Body::empty()).unwrap(), work)
+            telemetry.clone().handle(request(1).body(Body::empty()).unwrap(), Stack::new(work))
         };
         call(None).await.unwrap().into_body().collect().await.unwrap();
-        call(Some(CallError::Overloaded(Shortage::Cores))).await.unwrap();
+        call(Some(CallError::NoCores)).await.unwrap();
         call(Some(CallError::DeadlineExceeded)).await.unwrap();
         tokio::time::timeout(Duration::from_secs(1), call(None)).await.unwrap_err();
         drop(call(None).await.unwrap());

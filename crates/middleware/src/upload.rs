@@ -8,11 +8,11 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use tokio::time::{Instant, timeout_at};
 use tonic::body::Body;
+use tower::ServiceExt;
 use tracing::{Instrument, info_span};
 
 use crate::compression::Encoding;
-use crate::layer::{Middleware, Next, Request, Response};
-use crate::{Admission, CallError, Lease, Metrics, Peer, Ticket};
+use crate::{Admission, CallError, Lease, Metrics, Outcome, Peer, Request, Stack, Ticket};
 
 /// A gRPC message starts with a compression flag and a big-endian length.
 const HEADER_BYTES: usize = 5;
@@ -47,8 +47,8 @@ impl Received {
     }
 }
 
-impl Middleware for Upload {
-    async fn handle(&self, request: Request, next: impl Next) -> Result<Response, CallError> {
+impl Upload {
+    pub async fn handle(self: Arc<Self>, request: Request, next: Stack) -> Outcome {
         let (mut head, body) = request.into_parts();
         let (declared, max_bytes) =
             (Encoding::of(&head.headers)?, self.admission.settings.max_request_bytes);
@@ -66,11 +66,10 @@ impl Middleware for Upload {
         };
         head.headers.remove("grpc-encoding");
         head.extensions.insert(Received { encoding, max_bytes, _memory: Arc::new(memory) });
-        Ok(next.run(Request::from_parts(head, Body::new(Full::new(Bytes::from(frame))))).await)
+        let body = Body::new(Full::new(Bytes::from(frame)));
+        Ok(next.oneshot(Request::from_parts(head, body)).await?)
     }
-}
 
-impl Upload {
     /// The message with its header.
     async fn receive(&self, mut body: Body, memory: &Lease) -> Result<Vec<u8>, CallError> {
         let (mut frame, mut announced, mut last_progress) = (Vec::new(), None, Instant::now());
@@ -121,9 +120,9 @@ mod tests {
     use tokio::task::JoinHandle;
 
     use super::*;
-    use crate::Shortage;
+    use crate::Response;
     use crate::admission::tests::admission;
-    use crate::layer::tests::{peer, request};
+    use crate::tests::{peer, request};
 
     const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -147,7 +146,7 @@ mod tests {
             sender.send_data(Bytes::copy_from_slice(chunk)).await.unwrap();
         }
         let metrics = Arc::new(Metrics::new(&mut Default::default(), &[]));
-        let upload = Upload { admission: admission.clone(), metrics, patience: PATIENCE };
+        let upload = Arc::new(Upload { admission: admission.clone(), metrics, patience: PATIENCE });
         let echo = tower::service_fn(|request: Request| async {
             let (head, body) = request.into_parts();
             let mut response = Response::new(body);
@@ -155,7 +154,7 @@ mod tests {
             Ok(response)
         });
         let call = async move {
-            let (head, body) = upload.handle(request, echo).await?.into_parts();
+            let (head, body) = upload.clone().handle(request, Stack::new(echo)).await?.into_parts();
             let frame = body.collect().await.unwrap().to_bytes();
             assert_eq!(frame[0], 0);
             let received: &Received = head.extensions.get().unwrap();
@@ -260,7 +259,7 @@ mod tests {
         let mut refused = 0;
         for (_sender, call) in stalled {
             match call.await.unwrap().unwrap_err() {
-                CallError::Overloaded(Shortage::Memory) => refused += 1,
+                CallError::NoMemory => refused += 1,
                 other => assert_eq!(other, CallError::UploadStalled(PATIENCE)),
             }
         }

@@ -4,40 +4,11 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::{CallError, Caller, Shortage};
+use crate::{CallError, Caller};
 
 /// A call must leave free this part of what it holds, and this part of what its caller holds in all.
 /// So a large call leaves room for smaller ones, and a caller for the others.
 const LEFT_FREE: usize = 16;
-
-/// An allocator keeps freed memory for a while, and a call of another shape may not be able to reuse
-/// it. So before a large lease is lent out again, its memory goes back to the system.
-#[derive(Clone, Copy)]
-pub struct Trim {
-    pub from_bytes: usize,
-    pub release: fn(),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    NotNow,
-    /// Not even on an idle server.
-    Never {
-        needed_bytes: usize,
-        allowed_bytes: usize,
-    },
-}
-
-impl From<Refusal> for CallError {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::NotNow => Self::Overloaded(Shortage::Memory),
-            Refusal::Never { needed_bytes, allowed_bytes } => {
-                Self::too_much_memory(needed_bytes, allowed_bytes)
-            }
-        }
-    }
-}
 
 #[derive(Default)]
 struct Lent {
@@ -48,12 +19,15 @@ struct Lent {
 pub struct Budget {
     pub bytes: usize,
     lent: Mutex<Lent>,
-    trim: Trim,
+    /// An allocator keeps freed memory for a while, and a call of another shape may not be able to reuse
+    /// it. So before a lease of this size is lent out again, `release` gives its memory to the system.
+    release_from_bytes: usize,
+    release: fn(),
 }
 
 impl Budget {
-    pub fn new(bytes: usize, trim: Trim) -> Arc<Self> {
-        Arc::new(Self { bytes, trim, lent: Mutex::default() })
+    pub fn new(bytes: usize, release_from_bytes: usize, release: fn()) -> Arc<Self> {
+        Arc::new(Self { bytes, release_from_bytes, release, lent: Mutex::default() })
     }
 
     fn lent(&self) -> MutexGuard<'_, Lent> {
@@ -80,23 +54,23 @@ impl Lease {
         self.bytes.load(Relaxed)
     }
 
-    pub(crate) fn could_grow(&self, more: usize) -> Result<(), Refusal> {
+    pub(crate) fn could_grow(&self, more: usize) -> Result<(), CallError> {
         let (needed_bytes, allowed_bytes) =
             (self.bytes() + more, self.budget.bytes / (LEFT_FREE + 2) * LEFT_FREE);
         if needed_bytes <= allowed_bytes {
             Ok(())
         } else {
-            Err(Refusal::Never { needed_bytes, allowed_bytes })
+            Err(CallError::TooLarge { needed_bytes, allowed_bytes })
         }
     }
 
     /// It never waits: two calls could each hold what the other needs.
-    pub fn grow(&self, more: usize) -> Result<(), Refusal> {
+    pub fn grow(&self, more: usize) -> Result<(), CallError> {
         self.could_grow(more)?;
         let mut lent = self.budget.lent();
         let of_caller = lent.by_caller.get(&self.caller).unwrap_or(&0) + more;
         if lent.in_all + more + (self.bytes() + more + of_caller) / LEFT_FREE > self.budget.bytes {
-            return Err(Refusal::NotNow);
+            return Err(CallError::NoMemory);
         }
         lent.in_all += more;
         lent.by_caller.extend((of_caller > 0).then(|| (self.caller.clone(), of_caller)));
@@ -114,8 +88,8 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.bytes() >= self.budget.trim.from_bytes {
-            (self.budget.trim.release)();
+        if self.bytes() >= self.budget.release_from_bytes {
+            (self.budget.release)();
         }
         let mut lent = self.budget.lent();
         lent.in_all -= self.bytes();

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use rayon_core::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 use tokio::sync::oneshot;
 
 use crate::{Caller, Peer};
@@ -14,6 +15,7 @@ use crate::{Caller, Peer};
 pub struct Cores {
     count: usize,
     state: Mutex<State>,
+    helpers: ThreadPool,
 }
 
 #[derive(Default)]
@@ -32,8 +34,9 @@ impl State {
 }
 
 impl Cores {
-    pub fn new(count: usize) -> Arc<Self> {
-        Arc::new(Self { count, state: Mutex::default() })
+    pub fn new(count: usize) -> Result<Arc<Self>, ThreadPoolBuildError> {
+        let helpers = ThreadPoolBuilder::new().num_threads(count).build()?;
+        Ok(Arc::new(Self { count, state: Mutex::default(), helpers }))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -74,6 +77,11 @@ pub struct Core {
 }
 
 impl Core {
+    /// The threads on which a call uses its second core.
+    pub fn helpers(&self) -> &ThreadPool {
+        &self.cores.helpers
+    }
+
     /// A second one for the same call, if one is free.
     pub fn another(&self) -> Option<Self> {
         let mut state = self.cores.state();
@@ -116,7 +124,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::layer::tests::peer;
+    use crate::tests::peer;
 
     async fn soon(turn: impl Future<Output = Option<Core>>) -> Option<Core> {
         tokio::time::timeout(Duration::from_secs(1), turn).await.ok().flatten()
@@ -124,7 +132,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn neither_a_connection_nor_a_caller_can_shut_out_the_others() {
-        let (cores, greedy) = (Cores::new(2), peer(1));
+        let (cores, greedy) = (Cores::new(2).unwrap(), peer(1));
         let mut held = vec![cores.take(&greedy).await, cores.take(&greedy).await];
         assert!(soon(cores.take(&greedy)).await.is_none());
         held.extend([soon(cores.take(&peer(1))).await, soon(cores.take(&peer(1))).await]);
@@ -138,7 +146,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn whoever_holds_more_waits_longer() {
-        let (cores, greedy, modest) = (Cores::new(4), peer(1), peer(2));
+        let (cores, greedy, modest) = (Cores::new(4).unwrap(), peer(1), peer(2));
         let mut held = Vec::new();
         for peer in [&modest, &greedy, &greedy, &greedy] {
             held.push(cores.take(peer).await);

@@ -7,15 +7,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rayon_core::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
+use rayon_core::ThreadPoolBuildError;
 use tokio::sync::oneshot;
 use tracing::{Instrument, Span, info_span};
 
-use budget::{Budget, Trim};
-pub use budget::{Lease, Refusal};
+use budget::Budget;
+pub use budget::Lease;
 use cores::{Core, Cores};
 
-use crate::{CallError, Caller, Peer, Shortage};
+use crate::{CallError, Caller, Peer};
 
 /// The program, its threads' stacks, and the allocator's rounding up to huge pages.
 const BASELINE_BYTES: usize = 64 << 20;
@@ -26,7 +26,7 @@ const BUDGET_PERCENT: usize = 80;
 const UPLOADS_PERCENT: usize = 20;
 const LEAST_UPLOAD_BYTES: usize = 16 << 20;
 /// Of the budget. Smaller calls leave their memory with the allocator, which spares the next one page faults.
-const TRIM_PERCENT: usize = 2;
+const RELEASE_PERCENT: usize = 2;
 
 #[derive(Clone, Copy)]
 pub struct AdmissionSettings {
@@ -47,8 +47,6 @@ pub struct Admission {
     /// Requests that are arriving or waiting. It is apart, or they could leave no room to work in.
     pub(crate) uploads: Arc<Budget>,
     cores: Arc<Cores>,
-    /// The threads that lend a call its second core.
-    helpers: Arc<ThreadPool>,
 }
 
 impl Admission {
@@ -57,14 +55,13 @@ impl Admission {
         // More than one largest request for each core, and two to follow, could only wait.
         let enough = settings.max_request_bytes.saturating_mul(settings.cores + 2);
         let uploads = enough.max(LEAST_UPLOAD_BYTES).min(budget / 100 * UPLOADS_PERCENT);
-        let trim =
-            Trim { from_bytes: budget / 100 * TRIM_PERCENT, release: settings.release_memory };
+        let of =
+            |bytes| Budget::new(bytes, budget / 100 * RELEASE_PERCENT, settings.release_memory);
         Ok(Arc::new(Self {
             settings,
-            work: Budget::new(budget - uploads, trim),
-            uploads: Budget::new(uploads, trim),
-            cores: Cores::new(settings.cores),
-            helpers: Arc::new(ThreadPoolBuilder::new().num_threads(settings.cores).build()?),
+            work: of(budget - uploads),
+            uploads: of(uploads),
+            cores: Cores::new(settings.cores)?,
         }))
     }
 
@@ -82,7 +79,7 @@ impl Admission {
         caller: &Caller,
         work: impl FnOnce(&Ticket) -> Result<T, CallError>,
     ) -> Result<T, CallError> {
-        Ticket { memory: self.work.empty_lease(caller), worker: None }.run(work)
+        Ticket { memory: self.work.empty_lease(caller), core: None, caller: None }.run(work)
     }
 
     /// Runs `work` on a thread of its own when the caller's turn comes. The core and the memory are held
@@ -95,11 +92,10 @@ impl Admission {
     ) -> Result<T, CallError> {
         let turn = tokio::time::timeout(self.settings.wait, self.cores.take(peer));
         let core = turn.instrument(info_span!("wait")).await.ok().flatten();
-        let core = core.ok_or(CallError::Overloaded(Shortage::Cores))?;
+        let core = core.ok_or(CallError::NoCores)?;
         let ((sender, outcome), (caller, _is_waiting)) = (oneshot::channel(), oneshot::channel());
-        let worker = Some(Worker { core, helpers: self.helpers.clone(), caller });
-        let (ticket, span) =
-            (Ticket { memory: self.work.empty_lease(&peer.caller), worker }, Span::current());
+        let (memory, span) = (self.work.empty_lease(&peer.caller), Span::current());
+        let ticket = Ticket { memory, core: Some(core), caller: Some(caller) };
         tokio::task::spawn_blocking(move || {
             let (outcome, garbage) = match span.in_scope(|| ticket.run(work)) {
                 Ok((outcome, garbage)) => (Ok(outcome), Some(garbage)),
@@ -114,14 +110,10 @@ impl Admission {
 /// What an admitted call holds while it works.
 pub struct Ticket {
     pub memory: Lease,
-    worker: Option<Worker>,
-}
-
-struct Worker {
-    core: Core,
-    helpers: Arc<ThreadPool>,
+    /// Neither is set for work that runs on the runtime's own thread.
+    core: Option<Core>,
     /// Closed once nobody waits for the outcome.
-    caller: oneshot::Sender<()>,
+    caller: Option<oneshot::Sender<()>>,
 }
 
 impl Ticket {
@@ -132,15 +124,13 @@ impl Ticket {
     /// The deadline has passed, or the caller has hung up.
     #[inline]
     pub fn is_cancelled(&self) -> bool {
-        self.worker.as_ref().is_some_and(|worker| worker.caller.is_closed())
+        self.caller.as_ref().is_some_and(oneshot::Sender::is_closed)
     }
 
     /// Runs both at once if a second core is free, and else one after the other.
     pub fn run_both(&self, here: &mut dyn FnMut(), anywhere: &mut (dyn FnMut() + Send)) {
-        if let Some(worker) = &self.worker
-            && let Some(_second_core) = worker.core.another()
-        {
-            worker.helpers.in_place_scope(|scope| {
+        if let Some(second) = self.core.as_ref().and_then(Core::another) {
+            second.helpers().in_place_scope(|scope| {
                 scope.spawn(|_| anywhere());
                 here();
             });
@@ -156,7 +146,7 @@ pub mod tests {
     use std::sync::mpsc;
 
     use super::*;
-    use crate::layer::tests::peer;
+    use crate::tests::peer;
 
     const MIB: usize = 1 << 20;
 
@@ -192,12 +182,12 @@ pub mod tests {
             _ = has_started => {}
         }
 
-        assert_eq!(run(&admission, &busy, 0).await, Err(CallError::Overloaded(Shortage::Cores)));
+        assert_eq!(run(&admission, &busy, 0).await, Err(CallError::NoCores));
         let reserve = |host, bytes| {
-            admission.run_here(&peer(host).caller, |ticket| Ok(ticket.memory.grow(bytes)?))
+            admission.run_here(&peer(host).caller, |ticket| ticket.memory.grow(bytes))
         };
         assert_eq!(reserve(1, 5 * MIB), Ok(()));
-        assert_eq!(reserve(1, 10 * MIB), Err(CallError::Overloaded(Shortage::Memory)));
+        assert_eq!(reserve(1, 10 * MIB), Err(CallError::NoMemory));
         assert_eq!(reserve(2, 10 * MIB), Ok(()));
         finish.send(()).unwrap();
         assert!(has_ended.await.unwrap(), "its caller had gone");
@@ -208,7 +198,7 @@ pub mod tests {
     #[tokio::test]
     async fn what_could_never_fit_is_over_a_limit() {
         let outcome = run(&admission(), &peer(1), 121 * MIB).await;
-        assert!(matches!(outcome, Err(CallError::OverLimit { limit: "memory_limit", .. })));
+        assert!(matches!(outcome, Err(CallError::TooLarge { .. })));
     }
 
     #[tokio::test]

@@ -12,33 +12,33 @@ use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
 const BATCH_BYTES: usize = 16 << 10;
 
 /// A stream that only [`Self::poll_send`] and shutting down flush.
-pub struct Batched<S>(Arc<Mutex<Batch<S>>>);
-
-struct Batch<S> {
-    stream: BufWriter<S>,
-    has_grown: bool,
+pub struct Batched<S> {
+    stream: Arc<Mutex<BufWriter<S>>>,
+    /// The batch's size at the last attempt to send it.
+    bytes_seen: usize,
 }
 
 impl<S: AsyncWrite + Unpin> Batched<S> {
     /// Two handles to one stream: one to write with, and one to send with.
     pub fn pair(stream: S) -> [Self; 2] {
-        let stream = BufWriter::with_capacity(BATCH_BYTES, stream);
-        let batch = Arc::new(Mutex::new(Batch { stream, has_grown: false }));
-        [Self(batch.clone()), Self(batch)]
+        let stream = Arc::new(Mutex::new(BufWriter::with_capacity(BATCH_BYTES, stream)));
+        [stream.clone(), stream].map(|stream| Self { stream, bytes_seen: 0 })
     }
 
     /// To be called after each poll of the writer, on the same task. While the batch grows, it lets
     /// other tasks that are ready run first. It never waits for one that is not.
-    pub fn poll_send(&self, context: &mut Context) -> Poll<Result<()>> {
-        let mut batch = self.batch();
-        if std::mem::take(&mut batch.has_grown) {
+    pub fn poll_send(&mut self, context: &mut Context) -> Poll<Result<()>> {
+        let bytes = self.stream().buffer().len();
+        if bytes > std::mem::replace(&mut self.bytes_seen, bytes) {
             ready!(pin!(tokio::task::yield_now()).poll(context));
         }
-        Pin::new(&mut batch.stream).poll_flush(context)
+        let sent = ready!(Pin::new(&mut *self.stream()).poll_flush(context));
+        self.bytes_seen = 0;
+        Poll::Ready(sent)
     }
 
-    fn batch(&self) -> MutexGuard<'_, Batch<S>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn stream(&self) -> MutexGuard<'_, BufWriter<S>> {
+        self.stream.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -48,7 +48,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Batched<S> {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<Result<()>> {
-        Pin::new(&mut self.batch().stream).poll_read(context, buffer)
+        Pin::new(&mut *self.stream()).poll_read(context, buffer)
     }
 }
 
@@ -66,10 +66,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Batched<S> {
         context: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<Result<usize>> {
-        let mut batch = self.batch();
-        let written = Pin::new(&mut batch.stream).poll_write_vectored(context, slices);
-        batch.has_grown |= written.is_ready();
-        written
+        Pin::new(&mut *self.stream()).poll_write_vectored(context, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -81,7 +78,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Batched<S> {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context) -> Poll<Result<()>> {
-        Pin::new(&mut self.batch().stream).poll_shutdown(context)
+        Pin::new(&mut *self.stream()).poll_shutdown(context)
     }
 }
 
@@ -96,7 +93,7 @@ mod tests {
     #[tokio::test]
     async fn what_is_written_in_successive_polls_arrives_in_one_piece_when_the_writer_pauses() {
         let (near, mut far) = duplex(BATCH_BYTES);
-        let [mut stream, written] = Batched::pair(near);
+        let [mut stream, mut written] = Batched::pair(near);
         let mut writer = Box::pin(async move {
             for answer in ["a", "b", "c"] {
                 stream.write_all(answer.as_bytes()).await.unwrap();

@@ -15,7 +15,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use schedpolicy_api::{FILE_DESCRIPTOR_SET, policy_service_server::SERVICE_NAME};
-use schedpolicy_middleware::{Caller, Peer};
+use schedpolicy_middleware::{Caller, Peer, Stack};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, interval, timeout};
@@ -30,7 +30,6 @@ use tracing::debug;
 use super::Flags;
 use super::batched::Batched;
 use super::listener::{Closing, Connection};
-use super::policy::Stack;
 use super::tls::{self, Tls};
 
 const MAX_STREAMS: u32 = 100;
@@ -137,7 +136,7 @@ impl Server {
         peer: Arc<Peer>,
     ) -> Option<Closing> {
         let route = hyper::service::service_fn(|request| self.clone().route(request, peer.clone()));
-        let [stream, written] = Batched::pair(stream);
+        let [stream, mut written] = Batched::pair(stream);
         let mut connection = pin!(
             http2::Builder::new(TokioExecutor::new())
                 .max_concurrent_streams(MAX_STREAMS)

@@ -76,12 +76,24 @@ pub struct Connection {
 
 type Open = HashMap<u64, (Arc<Connection>, JoinHandle<()>)>;
 
-#[derive(Default)]
-pub struct Connections(Mutex<Open>);
+pub async fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
+}
+
+/// Those of one port.
+pub struct Connections {
+    most: usize,
+    open: Mutex<Open>,
+    closings: Arc<Closings>,
+}
 
 impl Connections {
+    pub fn new(most: usize, closings: Arc<Closings>) -> Arc<Self> {
+        Arc::new(Self { most, open: Mutex::default(), closings })
+    }
+
     fn open(&self) -> MutexGuard<'_, Open> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn count(&self) -> usize {
@@ -90,7 +102,7 @@ impl Connections {
 
     /// Returns once its descriptor is free, with whether there was any. One with a call open goes only
     /// if all have one.
-    async fn close_idlest(&self) -> bool {
+    async fn close_idlest(&self, why: Closing) -> bool {
         let activity = |one: &Connection| {
             one.peer.get().map_or((false, one.opened), |peer| peer.last_active())
         };
@@ -105,89 +117,55 @@ impl Connections {
         let Some((_, task)) = idlest else { return false };
         task.abort();
         drop(task.await);
+        self.closings.count(why);
         true
     }
-}
 
-pub struct Listener {
-    socket: TcpListener,
-    most: usize,
-    pub connections: Arc<Connections>,
-    /// Those that make way when the process is out of descriptors: by default its own.
-    pub expendable: Arc<Connections>,
-    closings: Arc<Closings>,
-}
-
-impl Listener {
-    pub async fn bind(
-        flag: &str,
-        address: SocketAddr,
-        most: usize,
-        closings: Arc<Closings>,
-    ) -> Result<Self> {
-        let socket = TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address} ({flag})"))?;
-        let connections = Arc::<Connections>::default();
-        Ok(Self { socket, most, expendable: connections.clone(), connections, closings })
-    }
-
-    pub fn address(&self) -> Result<SocketAddr> {
-        Ok(self.socket.local_addr()?)
-    }
-
-    /// Accepts until `stopping`, and returns when the last connection has ended.
-    pub async fn run<F>(
-        self,
+    /// Accepts until `stopping`, and returns when the last connection has ended. When the process is out
+    /// of descriptors, the `expendable` make way first.
+    pub async fn accept<F: Future<Output = Option<Closing>> + Send + 'static>(
+        self: Arc<Self>,
+        socket: TcpListener,
+        expendable: Arc<Self>,
         stopping: CancellationToken,
         serve: impl Fn(TcpStream, Arc<Connection>) -> F,
-    ) where
-        F: Future<Output = Option<Closing>> + Send + 'static,
-    {
+    ) {
         let tasks = TaskTracker::new();
         for id in 0.. {
-            let Some(accepted) = stopping.run_until_cancelled(self.socket.accept()).await else {
-                break;
-            };
-            let (stream, address) = match accepted {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    self.recover_from(error).await;
+            let (stream, address) = match stopping.run_until_cancelled(socket.accept()).await {
+                None => break,
+                Some(Ok(accepted)) => accepted,
+                Some(Err(error)) => {
+                    self.recover_from(error, &expendable).await;
                     continue;
                 }
             };
-            if self.connections.count() >= self.most && self.connections.close_idlest().await {
-                self.closings.count(Closing::Displaced);
+            if self.count() >= self.most {
+                self.close_idlest(Closing::Displaced).await;
             }
             drop(stream.set_nodelay(true));
             let connection =
                 Arc::new(Connection { address, peer: OnceLock::new(), opened: Instant::now() });
-            let (serving, connections, closings) = (
-                serve(stream, connection.clone()),
-                self.connections.clone(),
-                self.closings.clone(),
-            );
+            let (serving, this) = (serve(stream, connection.clone()), self.clone());
             // The lock is held until it is listed, or a task that ends at once would stay on the list.
-            let mut open = self.connections.open();
+            let mut open = self.open();
             let task = tasks.spawn(async move {
-                serving.await.into_iter().for_each(|closing| closings.count(closing));
-                connections.open().remove(&id);
+                serving.await.into_iter().for_each(|closing| this.closings.count(closing));
+                this.open().remove(&id);
             });
             open.insert(id, (connection, task));
         }
-        drop(self.socket);
+        drop(socket);
         tasks.close();
         tasks.wait().await;
     }
 
-    async fn recover_from(&self, error: std::io::Error) {
+    async fn recover_from(&self, error: std::io::Error, expendable: &Self) {
         // ENFILE and EMFILE, which are the same on every Unix.
-        let has_no_descriptors = matches!(error.raw_os_error(), Some(23 | 24));
-        if has_no_descriptors
-            && (self.expendable.close_idlest().await || self.connections.close_idlest().await)
-        {
-            self.closings.count(Closing::NoDescriptors);
-        } else {
+        let has_made_way = matches!(error.raw_os_error(), Some(23 | 24))
+            && (expendable.close_idlest(Closing::NoDescriptors).await
+                || self.close_idlest(Closing::NoDescriptors).await);
+        if !has_made_way {
             tokio::time::sleep(ACCEPT_BACKOFF).await;
         }
     }

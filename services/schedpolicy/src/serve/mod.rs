@@ -1,6 +1,5 @@
 //! `serve`: wiring, start and shutdown.
 
-mod admin;
 mod batched;
 mod flags;
 mod grpc;
@@ -15,7 +14,7 @@ use std::time::Duration;
 use anyhow::Result;
 use prometheus_client::registry::Registry;
 use schedpolicy_middleware::{Admission, AdmissionSettings, CALL_SPAN, RateLimit};
-use schedpolicy_telemetry::{Logs, Traces};
+use schedpolicy_telemetry::{Admin, Logs, Reading, Traces};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -23,7 +22,8 @@ use tracing::{info, warn};
 
 pub use flags::Flags;
 
-use listener::{Closing, Closings, Listener};
+use listener::{Closing, Closings, Connections, bind};
+use tls::Tls;
 
 /// Covers a connection's flow-control window, its buffers and its streams.
 const MEMORY_PER_CONNECTION: usize = 2 << 20;
@@ -57,7 +57,7 @@ async fn serve(flags: &Flags, logs: &Logs, propagate: bool) -> Result<Duration> 
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (memory_limit, cores) = (flags.memory_limit()?, flags.cores());
-    let tls = tls::Tls::load(flags)?.map(Arc::new);
+    let tls = Tls::load(flags)?.map(Arc::new);
     let admission = Admission::new(AdmissionSettings {
         memory_limit,
         cores,
@@ -77,26 +77,28 @@ async fn serve(flags: &Flags, logs: &Logs, propagate: bool) -> Result<Duration> 
     let max_connections = (flags.max_connections.get().min(memory_limit / MEMORY_PER_CONNECTION))
         .min(descriptors.saturating_sub(admin_connections).max(1));
     let closings = Closings::new(&mut registry);
-    let grpc_listener =
-        Listener::bind("--listen", flags.listen, max_connections, closings.clone()).await?;
-    let mut admin_listener =
-        Listener::bind("--admin-listen", flags.admin_listen, admin_connections, closings.clone())
-            .await?;
-    let connections = grpc_listener.connections.clone();
-    admin_listener.expendable = connections.clone();
-    let (grpc_address, admin_address) = (grpc_listener.address()?, admin_listener.address()?);
-    let admin = Arc::new(admin::new(registry, admission, connections, tls.clone(), logs));
+    let grpc_socket = bind("--listen", flags.listen).await?;
+    let admin_socket = bind("--admin-listen", flags.admin_listen).await?;
+    let (grpc_address, admin_address) = (grpc_socket.local_addr()?, admin_socket.local_addr()?);
+    let [callers, probes] =
+        [max_connections, admin_connections].map(|most| Connections::new(most, closings.clone()));
+    let admin = Arc::new(admin(registry, admission, callers.clone(), tls.clone(), logs));
     let stopping = CancellationToken::new();
     let (server, health) = grpc::Server::new(flags, policy, tls.clone(), stopping.clone()).await?;
 
-    let serving = grpc_listener
-        .run(stopping.clone(), move |stream, connection| server.clone().serve(stream, connection));
-    let serving = tokio::spawn(serving);
-    let (probes, patience) = (admin.clone(), flags.transfer_timeout);
-    tokio::spawn(admin_listener.run(CancellationToken::new(), move |stream, _| {
-        let served = probes.clone().serve(stream, patience);
-        async { (!served.await).then_some(Closing::Stalled) }
-    }));
+    let serve = move |stream, connection| server.clone().serve(stream, connection);
+    let serving =
+        tokio::spawn(callers.clone().accept(grpc_socket, callers.clone(), stopping.clone(), serve));
+    let (answering, patience) = (admin.clone(), flags.transfer_timeout);
+    tokio::spawn(probes.accept(
+        admin_socket,
+        callers,
+        CancellationToken::new(),
+        move |stream, _| {
+            let served = answering.clone().serve(stream, patience);
+            async { (!served.await).then_some(Closing::Stalled) }
+        },
+    ));
     info!(grpc = %grpc_address, admin = %admin_address, tls = tls.is_some(), memory_limit, cores, max_connections, "serving");
     tokio::spawn(async move {
         loop {
@@ -132,4 +134,37 @@ async fn serve(flags: &Flags, logs: &Logs, propagate: bool) -> Result<Duration> 
     };
     info!("stopped");
     Ok(flush_patience)
+}
+
+/// The admin port shares no limit with `PolicyService`, and overload does not make a replica unready:
+/// that would only move its load onto the others.
+fn admin(
+    registry: Registry,
+    admission: Arc<Admission>,
+    connections: Arc<Connections>,
+    tls: Option<Arc<Tls>>,
+    logs: &Logs,
+) -> Admin {
+    let budget = admission.budget_bytes();
+    let is_stale = move || tls.as_ref().is_some_and(|tls| tls.stale.load(Relaxed)).into();
+    let readings: [(&str, &str, Reading); 5] = [
+        logs.lost_lines(),
+        (
+            "schedpolicy_memory_budget_bytes",
+            "Memory that admission may lend to calls",
+            Box::new(move || budget),
+        ),
+        (
+            "schedpolicy_memory_admitted_bytes",
+            "Memory that is lent to calls",
+            Box::new(move || admission.admitted_bytes()),
+        ),
+        ("schedpolicy_connections", "Open gRPC connections", Box::new(move || connections.count())),
+        (
+            "schedpolicy_tls_reload_failing",
+            "1 while the TLS files cannot be used and older ones are served",
+            Box::new(is_stale),
+        ),
+    ];
+    Admin::new(registry, readings)
 }

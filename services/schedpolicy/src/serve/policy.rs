@@ -1,6 +1,5 @@
 //! `PolicyService`: its middleware, and the hand-over to the engine.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,17 +9,14 @@ use schedpolicy_engine::{
     Engine, Error, Garbage, LARGEST_QUICK_REQUEST, Method, Screened, Supervisor,
 };
 use schedpolicy_middleware::{
-    self as middleware, Admission, CallError, Deadline, Download, Lease, Metrics, Peer, RateLimit,
-    Received, Refusal, Telemetry, Ticket, Upload, layer,
+    Admission, CallError, Metrics, Peer, RateLimit, Received, Stack, Telemetry, Ticket, Upload,
+    enforce_deadline, layer,
 };
 use tonic::{Request, Response, Status};
 use tower::ServiceBuilder;
-use tower::util::BoxCloneSyncService;
 use tracing::info_span;
 
 use super::Flags;
-
-pub type Stack = BoxCloneSyncService<middleware::Request, middleware::Response, Infallible>;
 
 pub fn stack(
     flags: &Flags,
@@ -34,20 +30,20 @@ pub fn stack(
         engine: Arc::new(Engine { limits: flags.limits.clone() }),
         admission: admission.clone(),
     };
-    BoxCloneSyncService::new(
-        ServiceBuilder::new()
-            // Outermost, so that every refusal is counted.
-            .layer(layer(Telemetry { metrics: metrics.clone(), propagate }))
-            // Keeps an answer on the books until it has been read.
-            .layer(layer(Download))
-            // Before a byte of the body is read.
-            .layer(layer::<RateLimit, _>(rate_limit))
-            // Covers the upload and the wait, as well as the work.
-            .layer(layer(Deadline { longest: flags.call_timeout }))
-            // Bounds the request's size and memory, so tonic's own limit is not needed.
-            .layer(layer(Upload { admission, metrics, patience: flags.transfer_timeout }))
-            .service(PolicyServiceServer::new(handler).max_decoding_message_size(usize::MAX)),
-    )
+    let telemetry = Arc::new(Telemetry { metrics: metrics.clone(), propagate });
+    let upload = Arc::new(Upload { admission, metrics, patience: flags.transfer_timeout });
+    ServiceBuilder::new()
+        // Outermost, so that every refusal is counted. It follows an answer until that has been read.
+        .layer(layer(telemetry, Telemetry::handle))
+        // Before a byte of the body is read.
+        .layer(layer(rate_limit, RateLimit::handle))
+        // Covers the upload and the wait, as well as the work.
+        .layer(layer(flags.call_timeout, enforce_deadline))
+        // Bounds the request's size and memory, so tonic's own limit is not needed.
+        .layer(layer(upload, Upload::handle))
+        .service(Stack::new(
+            PolicyServiceServer::new(handler).max_decoding_message_size(usize::MAX),
+        ))
 }
 
 struct Handler {
@@ -111,22 +107,11 @@ fn answer(
     let mut bytes = Vec::new();
     let garbage =
         request.answer(&engine.limits, &Supervision(ticket), &mut bytes).map_err(translate)?;
-    // One lease is for these bytes, and one for the copy that tonic makes of them.
-    let [copied, _memory] = [(); 2].map(|()| ticket.memory.split_off(bytes.len()));
-    let mut response = Response::new(Bytes::from_owner(Encoded { bytes, _memory }));
-    response.extensions_mut().insert(Arc::new(copied));
+    // tonic makes a copy of these bytes.
+    let memory = Arc::new(ticket.memory.split_off(2 * bytes.len()));
+    let mut response = Response::new(bytes.into());
+    response.extensions_mut().insert(memory);
     Ok((response, garbage))
-}
-
-struct Encoded {
-    bytes: Vec<u8>,
-    _memory: Lease,
-}
-
-impl AsRef<[u8]> for Encoded {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
 }
 
 struct Supervision<'a>(&'a Ticket);
@@ -142,10 +127,10 @@ impl Supervisor for Supervision<'_> {
 
     fn reserve(&self, bytes: usize) -> Result<(), Error> {
         self.0.memory.grow(bytes).map_err(|refusal| match refusal {
-            Refusal::NotNow => Error::NoMemory,
-            Refusal::Never { needed_bytes, allowed_bytes } => {
+            CallError::TooLarge { needed_bytes, allowed_bytes } => {
                 Error::TooLarge { needed_bytes, allowed_bytes }
             }
+            _ => Error::NoMemory,
         })
     }
 }
@@ -157,9 +142,9 @@ fn translate(error: Error) -> CallError {
             CallError::OverLimit { limit: limit.name(), message: error.to_string() }
         }
         Error::Cancelled => CallError::Cancelled,
-        Error::NoMemory => Refusal::NotNow.into(),
+        Error::NoMemory => CallError::NoMemory,
         Error::TooLarge { needed_bytes, allowed_bytes } => {
-            CallError::too_much_memory(needed_bytes, allowed_bytes)
+            CallError::TooLarge { needed_bytes, allowed_bytes }
         }
         _ => CallError::Internal,
     }
