@@ -62,19 +62,23 @@ impl Tournament {
         let winners = self.winners.as_mut_slice();
         let mut position = winners.len() / 2 + slot;
         let mut own = item.map_or(EMPTY, |(estimate, item)| (estimate.0, item));
-        if std::mem::replace(&mut winners[position], own).1 == EMPTY.1 && item.is_none() {
+        let (_, before) = std::mem::replace(&mut winners[position], own);
+        if before == EMPTY.1 && item.is_none() {
             return;
         }
         while position > 1 {
             let rival = winners[position ^ 1];
             let is_close = (rival.0.wrapping_sub(own.0).wrapping_add(1) <= 2) & (own.1 != EMPTY.1);
-            let loses = if is_close { is_first(rival.1, own.1, &compare) } else { rival.0 < own.0 };
+            let wins = if is_close { is_first(own.1, rival.1, &compare) } else { own.0 < rival.0 };
             debug_assert!(
-                rival == EMPTY || own == EMPTY || loses == is_first(rival.1, own.1, &compare)
+                rival == EMPTY || own == EMPTY || wins == is_first(own.1, rival.1, &compare)
             );
-            own = select_unpredictable(loses, rival, own);
+            own = select_unpredictable(wins, own, rival);
             position /= 2;
-            winners[position] = own;
+            // If another item has won here as before, nothing changes above.
+            if (std::mem::replace(&mut winners[position], own).1 == own.1) & (own.1 != before) {
+                return;
+            }
         }
     }
 }

@@ -25,6 +25,8 @@ mod shapes;
 mod summary;
 mod watches;
 
+use std::cell::LazyCell;
+
 use schedpolicy_api as api;
 use tracing::info_span;
 
@@ -71,9 +73,10 @@ pub fn plan(request: &api::PlanRequest, call: &Call) -> Result<api::PlanResponse
     );
     let ((shapes, entitled), mut leaves) = (&shapes_and_entitlements?, leaves?);
     let placer = |ledger| Placer::new(rules, shapes, placement, ledger, budget);
+    let emptied = || placer(Ledger::emptied(snapshot));
     let mut round = Round {
         cluster: placer(ledger).for_granting()?,
-        emptied: placer(Ledger::emptied(snapshot)),
+        emptied: LazyCell::new(&emptied),
         gangs: &Gangs::new(rules, shapes)?,
         reservations: Reservations::default(),
         promises: Vec::new(),

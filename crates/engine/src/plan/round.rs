@@ -1,5 +1,7 @@
 //! One round, from the first grant to the last.
 
+use std::cell::LazyCell;
+
 use smallvec::smallvec;
 
 use super::gang::{Attempt, Gangs};
@@ -15,8 +17,8 @@ use crate::snapshot::NodeId;
 /// A *unit* is what is granted at once: one container, or a whole gang.
 pub struct Round<'a> {
     pub cluster: Placer<'a>,
-    /// The cluster as it would be if nothing ran.
-    pub emptied: Placer<'a>,
+    /// The cluster as it would be if nothing ran. A round that grants everything never needs it.
+    pub emptied: LazyCell<Placer<'a>, &'a dyn Fn() -> Placer<'a>>,
     pub gangs: &'a Gangs,
     pub reservations: Reservations<'a>,
     /// Units that preemption has found room for, and that wait for it to be vacated.

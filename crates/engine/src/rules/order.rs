@@ -8,7 +8,7 @@ use schedpolicy_api::Rule;
 use super::Rules;
 use super::calculator::ShareKey;
 use super::guarantee::Ratio;
-use crate::snapshot::{ApplicationId, Candidate, CandidateId, Locality, QueueId};
+use crate::snapshot::{ApplicationId, Candidate, CandidateId, Locality, Numbering, QueueId};
 use crate::tournament::Estimate;
 
 #[derive(Clone, Copy)]
@@ -37,6 +37,7 @@ impl Decision {
 /// A queue, as its first candidate represents it.
 pub struct QueueKey<'k> {
     pub queue: QueueId,
+    pub priority: i32,
     /// Set if that candidate is within the queue's guarantee.
     pub within: Option<Ratio>,
     pub has_reservation: bool,
@@ -100,9 +101,8 @@ impl<'a> Rules<'a> {
     /// 6. name.
     #[inline]
     pub fn compare_queues(&self, a: &QueueKey, b: &QueueKey) -> Decision {
-        let priority = |key: &QueueKey| self.snapshot.queues[key.queue].priority;
         Decision::by(Rule::QueueGuarantee, b.within.is_some().cmp(&a.within.is_some()))
-            .then(Rule::QueuePriority, || priority(b).cmp(&priority(a)))
+            .then(Rule::QueuePriority, || b.priority.cmp(&a.priority))
             .then(RESERVATION, || b.has_reservation.cmp(&a.has_reservation))
             .then(Rule::QueueGuaranteeRatio, || {
                 a.within.zip(b.within).map_or(Ordering::Equal, |(a, b)| a.compare(&b))
@@ -114,7 +114,7 @@ impl<'a> Rules<'a> {
     /// Its place by the first five of those.
     #[inline]
     pub fn estimate_queue(&self, key: &QueueKey) -> Estimate {
-        let priority = Estimate::tier_of(self.snapshot.queues[key.queue].priority);
+        let priority = Estimate::tier_of(key.priority);
         let tier =
             u64::from(key.within.is_none()) << 33 | priority << 1 | u64::from(!key.has_reservation);
         match key.within {
@@ -180,7 +180,10 @@ impl<'a> Rules<'a> {
             .or_else(rank_and_locality)
             .then(Rule::Submitted, || a.submitted.cmp(&b.submitted))
             .then(Rule::Size, || self.calculator.compare(&a_key.size, &b_key.size))
-            .then(Rule::Id, || a.id.cmp(b.id))
+            .then(Rule::Id, || match self.snapshot.numbering {
+                Numbering::ByName => a_key.id.cmp(&b_key.id),
+                Numbering::AsSent => a.id.cmp(b.id),
+            })
     }
 
     #[inline]

@@ -9,8 +9,18 @@ use crate::call::SearchBudget;
 use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::resources::Resources;
-use crate::snapshot::{Candidate, QueueId, ROOT};
+use crate::snapshot::{Candidate, Queue, QueueId, ROOT};
 use crate::tournament::Tournament;
+
+/// What a queue is compared by, apart from its share.
+struct Standing {
+    priority: i32,
+    /// The first leaf below it.
+    first_leaf: Option<QueueId>,
+    /// Set if that leaf's candidate is within the queue's guarantee.
+    within: Option<Ratio>,
+    has_reservation: bool,
+}
 
 pub struct QueueOrder<'a> {
     rules: &'a Rules<'a>,
@@ -19,10 +29,8 @@ pub struct QueueOrder<'a> {
     pub asked: Vec<Option<Resources>>,
     /// By leaf: that candidate has one.
     pub has_reservation: Vec<bool>,
-    /// By queue: the first leaf below it.
-    first_leaves: Vec<Option<QueueId>>,
-    /// By queue: set if that leaf's candidate is within the queue's guarantee.
-    within: Vec<Option<Ratio>>,
+    /// By queue.
+    standings: Vec<Standing>,
     /// By queue: its children that have a candidate.
     children: Vec<Tournament>,
 }
@@ -31,13 +39,18 @@ impl<'a> QueueOrder<'a> {
     /// Changes to `shares`, `asked` or the ledger count once their leaves are updated.
     pub fn new(rules: &'a Rules<'a>, budget: &'a SearchBudget<'a>) -> Result<Self> {
         let queues = &rules.snapshot.queues;
+        let standing = |&Queue { priority, .. }| Standing {
+            priority,
+            first_leaf: None,
+            within: None,
+            has_reservation: false,
+        };
         Ok(Self {
             rules,
             shares: QueueShares::new(rules, budget)?,
             asked: vec![None; queues.len()],
             has_reservation: vec![false; queues.len()],
-            first_leaves: vec![None; queues.len()],
-            within: vec![None; queues.len()],
+            standings: queues.iter().map(standing).collect(),
             children: queues.iter().map(|queue| Tournament::new(queue.children.len())).collect(),
         })
     }
@@ -48,13 +61,13 @@ impl<'a> QueueOrder<'a> {
     }
 
     pub fn has_candidate(&self, queue: QueueId) -> bool {
-        self.first_leaves[queue].is_some()
+        self.standings[queue].first_leaf.is_some()
     }
 
     #[inline]
     fn first_below(&self, queue: QueueId) -> Option<QueueId> {
         match self.children[queue].winner() {
-            Some(child) => self.first_leaves[child],
+            Some(child) => self.standings[child].first_leaf,
             None => self.asked[queue].is_some().then_some(queue),
         }
     }
@@ -79,20 +92,19 @@ impl<'a> QueueOrder<'a> {
     #[inline]
     pub fn reorder(&mut self, id: QueueId, ledger: &Ledger) {
         let leaf = self.first_below(id);
-        let of_child = self.children[id].winner().and_then(|child| self.within[child]);
+        let of_child = self.children[id].winner().and_then(|child| self.standings[child].within);
         let asked = leaf.and_then(|leaf| self.asked[leaf].as_ref());
-        self.first_leaves[id] = leaf;
-        self.within[id] =
+        let standing = &mut self.standings[id];
+        standing.first_leaf = leaf;
+        standing.within =
             asked.and_then(|asked| self.rules.within_guarantee(ledger, id, asked, of_child));
+        standing.has_reservation = leaf.is_some_and(|leaf| self.has_reservation[leaf]);
 
         let queues = &self.rules.snapshot.queues;
         let (parent, slot) = (queues[id].parent, id - queues[queues[id].parent].children.start);
-        let key = |queue: QueueId| QueueKey {
-            queue,
-            within: self.within[queue],
-            has_reservation: self.first_leaves[queue]
-                .is_some_and(|leaf| self.has_reservation[leaf]),
-            share: self.shares.of(queue),
+        let key = |queue: QueueId| {
+            let Standing { priority, within, has_reservation, .. } = self.standings[queue];
+            QueueKey { queue, priority, within, has_reservation, share: self.shares.of(queue) }
         };
         let compare = |a, b| self.rules.compare_queues(&key(a), &key(b)).order;
         let item = leaf.map(|_| (self.rules.estimate_queue(&key(id)), id));
@@ -114,6 +126,7 @@ impl<'a> QueueOrder<'a> {
             (self.rules.within_guarantees(ledger, leaf, &candidate.resources))
                 .map(|(queue, within)| QueueKey {
                     queue,
+                    priority: self.standings[queue].priority,
                     within,
                     has_reservation: false,
                     share: self.shares.of(queue),

@@ -41,6 +41,7 @@ struct Holding {
     level: Option<Fraction>,
     /// That is above the level of its parent's sum.
     is_scaled: bool,
+    priority: i32,
 }
 
 /// The sum of a parent's children. A change to one costs time logarithmic in their number.
@@ -99,6 +100,7 @@ impl<'a> QueueShares<'a> {
             let has_parts = sums[id].is_some() || sums[queue.parent].is_some();
             Holding {
                 parts: if has_parts { parts.clone() } else { Vec::new() },
+                priority: queue.priority,
                 ..Holding::default()
             }
         };
@@ -176,8 +178,8 @@ impl<'a> QueueShares<'a> {
                 .then(|| (holding.share.estimate(Estimate::tier_of(queue.priority)), id));
             siblings.add(id, holdings);
             let key = |id: QueueId| {
-                let Holding { share, level, .. } = &holdings[id];
-                (Reverse(snapshot.queues[id].priority), share.weight == 0, level)
+                let Holding { share, level, priority, .. } = &holdings[id];
+                (Reverse(priority), share.weight == 0, level)
             };
             siblings.lowest.set(id - siblings.first_child, item, |a, b| key(a).cmp(&key(b)));
         }

@@ -40,6 +40,7 @@ pub struct Snapshot<'a> {
     /// What the cluster has left.
     pub left: Resources,
     pub check_cpu: bool,
+    pub numbering: Numbering,
 }
 
 /// How nodes, applications and candidates are numbered.
@@ -155,6 +156,7 @@ impl<'a> Snapshot<'a> {
             budgets,
             left,
             check_cpu,
+            numbering,
         })
     }
 

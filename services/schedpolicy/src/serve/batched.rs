@@ -25,11 +25,15 @@ impl<S: AsyncWrite + Unpin> Batched<S> {
         [stream.clone(), stream].map(|stream| Self { stream, bytes_seen: 0 })
     }
 
-    /// To be called after each poll of the writer, on the same task. While the batch grows, it lets
-    /// other tasks that are ready run first. It never waits for one that is not.
-    pub fn poll_send(&mut self, context: &mut Context) -> Poll<Result<()>> {
+    /// To be called after each poll of the writer, on the same task. While the batch grows and more may
+    /// come, it lets other tasks that are ready run first. It never waits for one that is not.
+    pub fn poll_send(
+        &mut self,
+        context: &mut Context,
+        may_grow: impl Fn() -> bool,
+    ) -> Poll<Result<()>> {
         let bytes = self.stream().buffer().len();
-        if bytes > std::mem::replace(&mut self.bytes_seen, bytes) {
+        if bytes > std::mem::replace(&mut self.bytes_seen, bytes) && may_grow() {
             ready!(pin!(tokio::task::yield_now()).poll(context));
         }
         let sent = ready!(Pin::new(&mut *self.stream()).poll_flush(context));
@@ -104,7 +108,7 @@ mod tests {
         });
         tokio::spawn(poll_fn(move |context| {
             let polled = writer.as_mut().poll(context);
-            _ = written.poll_send(context);
+            _ = written.poll_send(context, || true);
             polled
         }));
         let mut piece = Vec::new();

@@ -154,7 +154,9 @@ impl Server {
         let (mut checks, mut retired_at) = (interval(CHECK_PERIOD), None::<Instant>);
         loop {
             let ended = poll_fn(|context| {
-                match (connection.as_mut().poll(context), written.poll_send(context)) {
+                let has_open_call = || peer.last_active().0;
+                match (connection.as_mut().poll(context), written.poll_send(context, has_open_call))
+                {
                     (Poll::Ready(_), _) | (_, Poll::Ready(Err(_))) => Poll::Ready(()),
                     _ => Poll::Pending,
                 }
