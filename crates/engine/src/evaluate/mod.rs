@@ -20,6 +20,21 @@ use crate::rules::warnings::warnings;
 use crate::snapshot::{Candidate, CandidateId, Numbering, Snapshot};
 
 pub fn evaluate(request: &api::EvaluateRequest, call: &Call) -> Result<api::EvaluateResponse> {
+    let with_ids = |ids: &[&str], rest| api::Ordering {
+        candidate_ids: ids.iter().map(|&id| id.to_owned()).collect(),
+        ..rest
+    };
+    let ([default_ordering, dominant_ordering], rest) = in_parts(request, call, with_ids)?;
+    Ok(api::EvaluateResponse { default_ordering, dominant_ordering, ..rest })
+}
+
+/// The Default and the Dominant ordering, and the rest of the response. `write` makes an ordering of its
+/// candidates' ids and its other fields.
+pub fn in_parts<Ordering: Send>(
+    request: &api::EvaluateRequest,
+    call: &Call,
+    write: impl Fn(&[&str], api::Ordering) -> Ordering + Sync,
+) -> Result<([Option<Ordering>; 2], api::EvaluateResponse)> {
     let requested = CalculatorKind::requested(request.calculator)?;
     let (cluster, policy) = (request.cluster.as_ref(), request.policy.as_ref());
     let snapshot = &info_span!("validate").in_scope(|| {
@@ -29,28 +44,27 @@ pub fn evaluate(request: &api::EvaluateRequest, call: &Call) -> Result<api::Eval
     let ledger = &Ledger::new(snapshot, call)?;
     let ordering = |kind| {
         let wanted = requested.is_none_or(|requested| requested == kind);
-        wanted.then(|| ordering(snapshot, ledger, kind, request, call)).transpose()
+        wanted.then(|| ordering(snapshot, ledger, kind, request, call, &write)).transpose()
     };
     let the_rest = || {
-        Ok(api::EvaluateResponse {
-            default_ordering: ordering(CalculatorKind::Default)?,
-            dominant_ordering: None,
-            blacklists: snapshot.blacklists(call)?,
-            warnings: warnings(snapshot, call)?,
-        })
+        let default = ordering(CalculatorKind::Default)?;
+        let (blacklists, warnings) = (snapshot.blacklists(call)?, warnings(snapshot, call)?);
+        Ok((default, api::EvaluateResponse { blacklists, warnings, ..Default::default() }))
     };
     let (dominant, rest) =
         call.join(request.candidates.len(), || ordering(CalculatorKind::Dominant), the_rest);
-    Ok(api::EvaluateResponse { dominant_ordering: dominant?, ..rest? })
+    let (dominant, (default, rest)) = (dominant?, rest?);
+    Ok(([default, dominant], rest))
 }
 
-fn ordering(
+fn ordering<Ordering>(
     snapshot: &Snapshot,
     ledger: &Ledger,
     kind: CalculatorKind,
     request: &api::EvaluateRequest,
     call: &Call,
-) -> Result<api::Ordering> {
+    write: impl Fn(&[&str], api::Ordering) -> Ordering,
+) -> Result<Ordering> {
     let budget = &SearchBudget::new(call);
     let rules = &Rules::new(snapshot, kind, budget)?;
     let limit = if request.limit == 0 { usize::MAX } else { request.limit as usize };
@@ -68,8 +82,8 @@ fn ordering(
     let sorted = sort::sort((rules, ledger), &eligible, limit, budget)?;
     let ids: Vec<_> = sorted.asks().map(|ask| rules.candidate(ask.candidate).id).collect();
     call.reserve_strings(ids.iter().copied())?;
-    Ok(api::Ordering {
-        candidate_ids: ids.into_iter().map(str::to_owned).collect(),
+    let rest = api::Ordering {
+        candidate_ids: Vec::new(),
         rejections: rejections.collect(),
         eligible_count,
         rejected_count,
@@ -83,7 +97,8 @@ fn ordering(
             &entitlement::entitlements(rules, call)?,
             call,
         )?,
-    })
+    };
+    Ok(write(&ids, rest))
 }
 
 /// The eligible, and the ids of the others with their reasons.

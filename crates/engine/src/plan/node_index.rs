@@ -302,3 +302,52 @@ fn count_up_to(positions: &[Position], position: Position) -> usize {
         (other.0 < high) | ((other.0 == high) & (other.1 <= low))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+    use super::*;
+    use crate::Limits;
+    use crate::call::{Call, Unsupervised};
+
+    #[test]
+    fn a_search_offers_exactly_the_nodes_with_room_in_their_order() {
+        let limits = Limits::default();
+        let call = Call::new(&limits, &Unsupervised);
+        let rounded = |amounts: [f32; 2]| amounts.map(f32x4::splat);
+        for (seed, count) in [1, 17, 40, 600].into_iter().enumerate() {
+            let mut random = StdRng::seed_from_u64(seed as u64);
+            let (mut index, mut nodes) = (NodeIndex::new(count), vec![None; count]);
+            for turn in 0..4000 {
+                // The nodes drift up and then down, which empties blocks at both ends.
+                let first = [turn / 50, 80 - turn / 50, u64::MAX][(turn / 1500) as usize];
+                let preference = [first, u64::MAX - random.random_range(0..3), turn % 2];
+                let [free, asked] =
+                    [(); 2].map(|()| [(); 2].map(|()| random.random_range(0..9) as f32));
+                let node = random.random_range(0..count);
+                index.set(node, preference, FreeCapacity::new(rounded(free), random.random(), 1));
+                nodes[node] = Some((preference, node, free));
+                if turn % 20 != 0 {
+                    continue;
+                }
+                let (reverse, mut offered) = (random.random(), Vec::new());
+                let query = Query { amounts: rounded(asked), masks: [1; 2] };
+                let found = index.find(&query, reverse, &SearchBudget::new(&call), &mut |node| {
+                    offered.push(node);
+                    Ok(false)
+                });
+                let mut expected: Vec<_> = (nodes.iter().flatten())
+                    .filter(|(_, _, free)| free[0] >= asked[0] && free[1] >= asked[1])
+                    .map(|&(preference, node, _)| (preference, node))
+                    .collect();
+                expected.sort_by(|a, b| if reverse { b.cmp(a) } else { a.cmp(b) });
+                assert_eq!(found, Ok(None));
+                assert!(
+                    offered.iter().eq(expected.iter().map(|(_, node)| node)),
+                    "{count}, {turn}"
+                );
+            }
+        }
+    }
+}

@@ -85,18 +85,18 @@ impl<'a> Snapshot<'a> {
         limits.check(Limit::Candidates, candidates.len(), "candidates")?;
 
         let items = candidates.len().min(cluster.nodes.len() + cluster.applications.len());
-        let (present, asked) = call.join(
+        // The cluster goes to the second core throughout, which has decoded it and so has it in its cache.
+        let (asked, present) = call.join(
             items,
-            || names::distinct(names::in_cluster(cluster), limits),
             || names::distinct(names::in_candidates(candidates), limits),
+            || names::distinct(names::in_cluster(cluster), limits),
         );
         let mut names = ResourceNames::new(present?.into_iter().chain(asked?), limits)?;
         names.unshare(&policy.unshared_resources).under("policy")?;
         names.set_device_resource(&policy.device_resource).under("policy.device_resource")?;
 
-        let (nodes, numbered) = call.join(
+        let (numbered, nodes) = call.join(
             items,
-            || Nodes::new(cluster, &names, numbering, call).under("cluster"),
             || {
                 Ok((
                     queues::read(&cluster.queues, &names, limits).under("cluster")?,
@@ -104,6 +104,7 @@ impl<'a> Snapshot<'a> {
                     candidates::number(candidates, numbering)?,
                 ))
             },
+            || Nodes::new(cluster, &names, numbering, call).under("cluster"),
         );
         let mut nodes = nodes?;
         let ((mut queues, queue_ids), (applications, application_ids), candidates) = numbered?;
@@ -120,13 +121,13 @@ impl<'a> Snapshot<'a> {
             applications::Reader { names: &names, nodes: &nodes, failures, queue_ids };
         let half = (candidates.len() + CANDIDATES_PER_APPLICATION * applications.len()) / 2;
         let (first, second) = candidates.split_at(half.min(candidates.len()));
-        let (rest, first) = call.join(
+        let (first, rest) = call.join(
             first.len(),
+            || reader.read(first, candidates.len(), call),
             || {
                 let applications = of_applications.read(&applications, &mut queues, call);
                 Ok((applications.under("cluster")?, reader.read(second, second.len(), call)))
             },
-            || reader.read(first, candidates.len(), call),
         );
         let ((mut applications, second), mut candidates) = (rest?, first?);
         candidates.append(&mut second?);

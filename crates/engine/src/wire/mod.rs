@@ -1,5 +1,6 @@
 //! Encoded requests: screening them before they are decoded, and answering them.
 
+mod encode;
 mod schema;
 mod screen;
 
@@ -83,7 +84,10 @@ impl<B: AsRef<[u8]>> Screened<B> {
                     || api::EvaluateRequest { candidates: candidates(), ..Default::default() };
                 let request =
                     self.decode_with_cluster(empty, |request| &mut request.cluster, call)?;
-                finish(request, evaluate::evaluate, call, output)
+                call.check_cancelled()?;
+                let (mut orderings, rest) = evaluate::in_parts(&request, call, encode::ordering)?;
+                encode::response(&mut orderings, &rest, call, output)?;
+                Ok(Box::new((request, orderings, rest)))
             }
             Method::Rank => {
                 let request = info_span!("decode")
@@ -142,10 +146,6 @@ fn finish<Request: Message + 'static, Response: Message + 'static>(
 ) -> Result<Garbage> {
     call.check_cancelled()?;
     let response = decide(&request, call)?;
-    let _phase = info_span!("encode").entered();
-    let length = response.encoded_len();
-    call.limits.check(Limit::ResponseBytes, length, "response")?;
-    output.reserve_exact(length);
-    response.encode_raw(output);
+    encode::response(&mut [], &response, call, output)?;
     Ok(Box::new((request, response)))
 }

@@ -1,8 +1,9 @@
 //! The laws of `docs/rules.md` that need no model.
 
+use prost::Message;
 use rand::seq::SliceRandom;
 use schedpolicy_api::*;
-use schedpolicy_engine::{Engine, Error};
+use schedpolicy_engine::{Engine, Error, Method};
 
 use crate::engine;
 use crate::generate::{Generator, seeds};
@@ -34,6 +35,31 @@ fn shuffling_changes_nothing() {
         let before = engine().plan(&request).unwrap();
         shuffle(&mut request.cluster, &mut request.candidates, &mut generator);
         assert_eq!(engine().plan(&request).unwrap(), before, "seed {seed}");
+    }
+}
+
+#[test]
+fn an_encoded_request_gets_the_encoding_of_the_same_answer() {
+    for seed in seeds(300) {
+        let mut generator = Generator::new(seed);
+        let mut request = EvaluateRequest { explain: seed % 2 == 0, ..generator.evaluate() };
+        request.calculator = (seed % 3) as i32;
+        // Lengths from 128 take a second byte.
+        request.candidates.iter_mut().for_each(|c| c.id += &"x".repeat(seed as usize % 200));
+        let expected = engine().evaluate(&request).map(|response| response.encode_to_vec());
+        assert_eq!(
+            engine().answer(Method::Evaluate, &request.encode_to_vec()),
+            expected,
+            "seed {seed}"
+        );
+
+        let request = generator.plan();
+        let expected = engine().plan(&request).map(|response| response.encode_to_vec());
+        assert_eq!(
+            engine().answer(Method::Plan, &request.encode_to_vec()),
+            expected,
+            "seed {seed}"
+        );
     }
 }
 

@@ -268,7 +268,7 @@ fn each_limit_admits_its_maximum_and_refuses_one_more() {
         (
             Limit::TotalEntries,
             |l| &mut l.max_total_entries,
-            |n| json!({"candidates": each(n, |id| json!({"id": id, "tolerations": [{}]}))}),
+            |n| json!({"cluster": {"excluded": ["a", "b"]}, "candidates": each(n - 2, |id| json!({"id": id, "tolerations": [{}]}))}),
         ),
         (
             Limit::StringBytes,

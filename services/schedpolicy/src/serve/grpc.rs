@@ -154,9 +154,8 @@ impl Server {
         let (mut checks, mut retired_at) = (interval(CHECK_PERIOD), None::<Instant>);
         loop {
             let ended = poll_fn(|context| {
-                let has_open_call = || peer.last_active().0;
-                match (connection.as_mut().poll(context), written.poll_send(context, has_open_call))
-                {
+                let may_grow = || peer.calls_concurrently();
+                match (connection.as_mut().poll(context), written.poll_send(context, may_grow)) {
                     (Poll::Ready(_), _) | (_, Poll::Ready(Err(_))) => Poll::Ready(()),
                     _ => Poll::Pending,
                 }
