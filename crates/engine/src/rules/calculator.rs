@@ -97,7 +97,6 @@ pub struct Calculator {
     pub kind: CalculatorKind,
     /// By resource, what an amount is divided by. 0: it takes no part.
     divisors: Vec<u64>,
-    reciprocals: Vec<f64>,
     /// Dominant with no capacity to divide by, which goes resource by resource (YARN-3733).
     pub empty_cluster: bool,
     pub checks_cpu: bool,
@@ -117,14 +116,7 @@ impl Calculator {
         if empty_cluster {
             divisors = shared.iter().map(|&shared| shared.into()).collect();
         }
-        let reciprocals = divisors.iter().map(|&divisor| 1.0 / divisor as f64).collect();
-        Self {
-            kind,
-            divisors,
-            reciprocals,
-            empty_cluster,
-            checks_cpu: kind == CalculatorKind::Dominant,
-        }
+        Self { kind, divisors, empty_cluster, checks_cpu: kind == CalculatorKind::Dominant }
     }
 
     #[inline]
@@ -175,34 +167,12 @@ impl Calculator {
                 key.terms.push((id, amount));
             }
         });
-        let share = |(id, amount): Term<A>| to_float(amount.into()) * self.reciprocals[id as usize];
-        let largest = match *key.terms {
-            _ if self.empty_cluster => 0.0,
-            [] => 0.0,
-            [only] => share(only),
-            [a, b]
-                if let [x, y] = [a, b].map(share)
-                    && are_far_apart(x, y) =>
-            {
-                (key.terms[usize::from(x < y)], key.terms[usize::from(y < x)]) = (a, b);
-                x.max(y)
-            }
-            [a, b, c]
-                if let [x, y, z] = [a, b, c].map(share)
-                    && are_far_apart(x, y) & are_far_apart(y, z) & are_far_apart(x, z) =>
-            {
-                let terms = key.terms.as_mut_slice();
-                terms[usize::from(x < y) + usize::from(x < z)] = a;
-                terms[usize::from(y < x) + usize::from(y < z)] = b;
-                terms[usize::from(z < x) + usize::from(z < y)] = c;
-                x.max(y).max(z)
-            }
-            _ => {
-                self.sort_terms(&mut key.terms);
-                share(key.terms[0])
-            }
-        };
-        (key.weight, key.estimate) = (weight, largest / f64::from(weight.max(1)));
+        self.sort_terms(&mut key.terms);
+        let first = key.terms.first().filter(|_| !self.empty_cluster);
+        key.weight = weight;
+        key.estimate = first.map_or(0.0, |&(id, amount)| {
+            to_float(amount.into()) / (self.divisor(id) as f64 * f64::from(weight.max(1)))
+        });
     }
 
     /// Puts one holder's terms, which come in the order of their ids, in the order in which they count.

@@ -269,7 +269,7 @@ impl ScaledSum {
 }
 
 /// `part / whole` in units of 2^-64, rounded down, for `part <= whole < 2^191`. The result is one digit of a
-/// long division, which takes a third of the time of `U256`'s.
+/// long division, which is much faster than `U256`'s general one.
 #[inline]
 fn ratio(part: U256, whole: U256) -> u128 {
     let shift = whole.leading_zeros();
