@@ -280,7 +280,7 @@ impl<'a> Ledger<'a> {
 
     #[inline]
     pub fn has_limits(&self, candidate: &Candidate) -> bool {
-        self.limits_of(candidate).size_hint().0 > 0
+        self.limits_of(candidate).next().is_some()
     }
 
     /// The accounts that limit a candidate on any node, in the order in which they are checked.
@@ -332,7 +332,8 @@ impl<'a> Ledger<'a> {
             return None;
         }
         let of_the_queue = queues[leaf].master_limit_percent.map(|percent| {
-            let maxima = self.snapshot.path(leaf).filter_map(|id| queues[id].maximum.get(resource));
+            let maxima =
+                queues[leaf].with_maxima.iter().filter_map(|&id| queues[id].maximum.get(resource));
             let most = maxima.fold(nodes.capacity.get(resource), u64::min);
             (u128::from(most) * u128::from(percent) / 100) as u64
         });

@@ -119,7 +119,7 @@ struct Block {
     is_leaf: bool,
     /// Nodes in a leaf, and blocks above.
     items: Vec<usize>,
-    /// Sorted: each node's, or the least that each block may hold. The first of those is never read.
+    /// Sorted: each node's, or the least that each block may hold. The first block has no such bound.
     positions: Vec<Position>,
     capacities: Vec<FreeCapacity>,
 }
@@ -245,6 +245,7 @@ impl NodeIndex {
     ) -> Result<Option<NodeId>> {
         let untried = |id: BlockId| (&self.blocks[id], 0..self.blocks[id].items.len());
         let (mut id, (mut block, mut rest)) = (self.root, untried(self.root));
+        budget.spend(rest.len() / 2)?;
         let may_hold = |capacity: &FreeCapacity| capacity.may_hold(query);
         loop {
             let mut capacities = block.capacities[rest.clone()].iter();

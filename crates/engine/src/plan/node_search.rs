@@ -55,7 +55,7 @@ impl<'a> NodeSearch<'a> {
             shapes,
             budget,
             placement,
-            index: NodeIndex::new(0),
+            index: NodeIndex::new(rules.snapshot.nodes.all.len()),
             packing: None,
             entries,
             indexed,
@@ -120,7 +120,7 @@ impl<'a> NodeSearch<'a> {
         let count = schedulable.count();
         let is_scarce = |id| self.is_shared_extended(id) && havers[id as usize] < count;
         self.is_scarce = (0..names.count() as ResourceId).map(is_scarce).collect();
-        (self.entries, self.index) = (vec![None; nodes.len()], NodeIndex::new(nodes.len()));
+        self.entries = vec![None; nodes.len()];
         (0..nodes.len()).try_for_each(|node| self.reindex(node, ledger))
     }
 

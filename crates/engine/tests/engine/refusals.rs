@@ -217,7 +217,7 @@ fn each_limit_admits_its_maximum_and_refuses_one_more() {
         json!({"cluster": {"queues": [{"name": "q"}], "applications": [{"id": "a", "queue": "q"}]}, "candidates": candidates})
     }
     type Case = (Limit, fn(&mut Limits) -> &mut usize, fn(usize) -> Value);
-    let cases: [Case; 13] = [
+    let cases: [Case; 14] = [
         (
             Limit::RunningContainers,
             |l| &mut l.max_running_containers,
@@ -264,6 +264,11 @@ fn each_limit_admits_its_maximum_and_refuses_one_more() {
             Limit::Constraints,
             |l| &mut l.max_constraints,
             |n| json!({"candidates": [{"id": "c", "tolerations": each(n, |_| json!({}))}]}),
+        ),
+        (
+            Limit::TotalEntries,
+            |l| &mut l.max_total_entries,
+            |n| json!({"candidates": each(n, |id| json!({"id": id, "tolerations": [{}]}))}),
         ),
         (
             Limit::TotalEntries,
