@@ -28,6 +28,7 @@ pub fn reservations(round: &Round) -> Result<Vec<api::Reservation>> {
         node,
         devices,
         promised: position < promises,
+        ..Default::default()
     };
     Ok(written(round, all)?.enumerate().map(reservation).collect())
 }

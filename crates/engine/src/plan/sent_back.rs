@@ -24,7 +24,7 @@ impl SentBack {
     pub fn read(request: &api::PlanRequest, snapshot: &Snapshot) -> Self {
         let (mut sent, candidates) = (Self::default(), &snapshot.candidates);
         for reservation in &request.reservations {
-            let api::Reservation { candidate_id, node, devices, promised } = reservation;
+            let api::Reservation { candidate_id, node, devices, promised, .. } = reservation;
             let Ok(id) = candidates.binary_search_by_key(&candidate_id.as_str(), |c| c.id) else {
                 continue;
             };

@@ -202,7 +202,7 @@ impl Generator {
             submitted_at: self.sometimes(Self::time),
             tolerations: self.some(1, toleration),
             unmodelled_constraint: self.sometimes(|g| g.sometimes(|g| g.pick(&["", "volumes"]))),
-            remark: String::new(),
+            ..Default::default()
         }
     }
 
@@ -346,6 +346,7 @@ impl Generator {
                 node: if self.below(6) == 0 { String::new() } else { self.node() },
                 devices: self.some(2, |g| g.below(4)),
                 promised,
+                ..Default::default()
             }));
         }
         PlanRequest {

@@ -29,6 +29,7 @@ pub fn plan(request: &PlanRequest) -> PlanResponse {
         node: placed.node.clone().unwrap_or_default(),
         devices: placed.devices.clone(),
         promised,
+        ..Default::default()
     };
     let (promised, reserved) =
         (round.world.promised.iter(), std::mem::take(&mut round.world.reserved));
