@@ -61,7 +61,6 @@ impl<'a> Call<'a> {
     }
 
     /// [`Self::check_cancelled`] for the `index`th turn of a tight loop.
-    #[inline]
     pub fn tick(&self, index: usize) -> Result<()> {
         if index.is_multiple_of(256) { self.check_cancelled() } else { Ok(()) }
     }
@@ -76,7 +75,8 @@ impl<'a> Call<'a> {
         if items < FEWEST_ITEMS_TO_SHARE {
             return (here(), anywhere());
         }
-        let (mut a, mut b) = (Err(Error::Cancelled), Err(Error::Cancelled));
+        let mut a = Err(Error::Cancelled);
+        let mut b = Err(Error::Cancelled);
         self.supervisor.run_both(&mut || a = here(), &mut || b = anywhere());
         (a, b)
     }
@@ -105,34 +105,62 @@ impl<'a> Call<'a> {
     }
 }
 
-/// Stops a hostile search. It counts steps, not time, so a request is refused always or never.
+/// Stops a hostile search. It counts steps, not time, so it stops a request at the same point always.
 pub(crate) struct SearchBudget<'a> {
     pub call: &'a Call<'a>,
     spent: Cell<usize>,
-    is_limited: bool,
+    is_limited: Cell<bool>,
 }
 
 impl<'a> SearchBudget<'a> {
+    const STEPS_BETWEEN_CHECKS: usize = 4096;
+
     pub fn new(call: &'a Call<'a>) -> Self {
-        Self { call, spent: Cell::new(0), is_limited: true }
+        Self { call, spent: Cell::new(0), is_limited: Cell::new(true) }
     }
 
     /// For work that has a bound of its own.
     pub fn unlimited(call: &'a Call<'a>) -> Self {
-        Self { is_limited: false, ..Self::new(call) }
+        Self { is_limited: Cell::new(false), ..Self::new(call) }
     }
 
     /// Fails once the budget is spent, and now and then looks whether the call is cancelled.
-    #[inline]
     pub fn spend(&self, steps: usize) -> Result<()> {
-        let before = self.spent.replace(self.spent.get() + steps);
-        if self.is_limited {
-            self.call.limits.check(Limit::SearchSteps, before + steps, "")?;
+        let before = self.spent.get();
+        let after = before + steps;
+        self.spent.set(after);
+        if self.is_limited.get() {
+            self.call.limits.check(Limit::SearchSteps, after, "")?;
         }
-        if (before ^ (before + steps)) >> 12 == 0 { Ok(()) } else { self.call.check_cancelled() }
+        if before / Self::STEPS_BETWEEN_CHECKS == after / Self::STEPS_BETWEEN_CHECKS {
+            return Ok(());
+        }
+        self.call.check_cancelled()
     }
 
-    pub fn renew(&self) {
-        self.spent.set(0);
+    /// Runs a part of the call that has a budget of its own, of which it has `spent` so much. Returns
+    /// None if that runs out.
+    pub fn apart<T>(
+        &self,
+        spent: &mut usize,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<Option<T>> {
+        let spent_outside = self.spent.replace(*spent);
+        let outcome = work();
+        *spent = self.spent.replace(spent_outside);
+        match outcome {
+            Err(Error::OverLimit { limit: Limit::SearchSteps, .. }) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Runs a part of the call that has a bound of its own.
+    pub fn exempt<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let spent = self.spent.get();
+        let was_limited = self.is_limited.replace(false);
+        let outcome = work();
+        self.is_limited.set(was_limited);
+        self.spent.set(spent);
+        outcome
     }
 }

@@ -17,18 +17,21 @@
 //! ```
 
 mod call;
+mod constraints;
 mod devices;
 mod entitlement;
 mod error;
 mod evaluate;
-mod ledger;
+mod fraction;
 mod limits;
+mod placement;
 mod plan;
 mod prefetch;
 mod rank;
 mod resources;
 mod rules;
 mod snapshot;
+mod state;
 mod tournament;
 mod wire;
 

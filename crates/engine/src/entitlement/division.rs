@@ -6,11 +6,11 @@
 use super::demand::Demand;
 use crate::call::{Call, SearchBudget};
 use crate::error::Result;
-use crate::ledger::{Account, Ledger};
 use crate::resources::{ResourceId, Resources};
 use crate::rules::Rules;
 use crate::rules::queue_order::QueueOrder;
 use crate::snapshot::{QueueId, ROOT};
+use crate::state::{Account, Ledger, View};
 
 struct Division<'a> {
     rules: &'a Rules<'a>,
@@ -109,7 +109,7 @@ impl<'a> Division<'a> {
         let (snapshot, held) = (self.rules.snapshot, self.ledger.held_by_queue(queue));
         asked.ids().filter_map(move |id| match queue {
             ROOT => Some((id, snapshot.nodes.capacity.get(id) - held.get(id))),
-            _ => Some((id, self.ledger.headroom(Account::Queue(queue), id)))
+            _ => Some((id, self.ledger.headroom(View::Now, Account::Queue(queue), id)))
                 .filter(|room| room.1 < u64::MAX),
         })
     }

@@ -7,10 +7,10 @@ use schedpolicy_api as api;
 
 use crate::call::Call;
 use crate::error::Result;
-use crate::ledger::Ledger;
 use crate::resources::Resources;
 use crate::rules::Rules;
 use crate::snapshot::Snapshot;
+use crate::state::Ledger;
 
 /// By queue.
 pub fn entitlements(rules: &Rules, call: &Call) -> Result<Vec<Resources>> {

@@ -6,12 +6,12 @@ use schedpolicy_api::{self as api, Rule};
 use super::sort::Sorted;
 use crate::call::Call;
 use crate::error::Result;
-use crate::ledger::Ledger;
 use crate::rules::Rules;
 use crate::rules::calculator::{Amount, ShareKey};
 use crate::rules::order::{ApplicationKey, Precedence};
 use crate::rules::queue_shares::FRACTION_BITS;
 use crate::snapshot::sorted_set;
+use crate::state::Ledger;
 
 pub fn explain(
     rules: &Rules,

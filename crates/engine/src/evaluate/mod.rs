@@ -7,17 +7,17 @@ use schedpolicy_api::{self as api, Reason};
 use tracing::info_span;
 
 use crate::call::{Call, SearchBudget};
+use crate::constraints::locality_waiters::{LocalityWaiters, Stance};
+use crate::constraints::{Constraints, Refusal};
 use crate::entitlement;
 use crate::error::Result;
-use crate::ledger::Ledger;
 use crate::prefetch::{AHEAD, prefetch};
 use crate::rules::Rules;
 use crate::rules::calculator::CalculatorKind;
-use crate::rules::eligibility::Refusal;
 use crate::rules::leaf_order::keep_first;
-use crate::rules::locality_waiters::LocalityWaiters;
 use crate::rules::warnings::warnings;
 use crate::snapshot::{Candidate, CandidateId, Numbering, Snapshot};
+use crate::state::Ledger;
 
 pub fn evaluate(request: &api::EvaluateRequest, call: &Call) -> Result<api::EvaluateResponse> {
     let with_ids = |ids: &[&str], rest| api::Ordering {
@@ -66,7 +66,7 @@ fn ordering<Ordering>(
     write: impl Fn(&[&str], api::Ordering) -> Ordering,
 ) -> Result<Ordering> {
     let budget = &SearchBudget::new(call);
-    let rules = &Rules::new(snapshot, kind, budget)?;
+    let rules = &Rules::new(snapshot, kind);
     let limit = if request.limit == 0 { usize::MAX } else { request.limit as usize };
     let (eligible, mut rejected) = judge_all(rules, ledger, budget)?;
     let (eligible_count, rejected_count) = (eligible.len() as u32, rejected.len() as u32);
@@ -104,7 +104,12 @@ fn ordering<Ordering>(
 /// The eligible, and the ids of the others with their reasons.
 type Judged<'a> = (Vec<CandidateId>, Vec<(&'a str, Refusal<'a>)>);
 
-fn judge_all<'a>(rules: &Rules<'a>, ledger: &Ledger, budget: &SearchBudget) -> Result<Judged<'a>> {
+fn judge_all<'a>(
+    rules: &'a Rules<'a>,
+    ledger: &Ledger,
+    budget: &SearchBudget,
+) -> Result<Judged<'a>> {
+    let constraints = Constraints::new(rules, ledger, budget)?;
     let candidates = &rules.snapshot.candidates;
     let (mut passed, mut rejected, mut waiting) =
         (Vec::with_capacity(candidates.len()), Vec::new(), Vec::new());
@@ -112,9 +117,8 @@ fn judge_all<'a>(rules: &Rules<'a>, ledger: &Ledger, budget: &SearchBudget) -> R
         budget.call.tick(id)?;
         if let Some(node) = candidates.get(id + AHEAD).and_then(Candidate::proposed_node) {
             prefetch(&rules.snapshot.nodes.all[node]);
-            prefetch(ledger.node(node));
         }
-        match rules.check(ledger, id, candidate.proposed_node()) {
+        match constraints.check(ledger, id, candidate.proposed_node()) {
             Ok(()) => passed.push(id),
             Err(refusal) => {
                 waiting.extend((refusal.reason == Reason::WaitingForLocality).then_some(id));
@@ -130,8 +134,7 @@ fn judge_all<'a>(rules: &Rules<'a>, ledger: &Ledger, budget: &SearchBudget) -> R
     let mut eligible = Vec::with_capacity(passed.len());
     for (id, candidate) in passed.into_iter().map(|id| (id, &candidates[id])) {
         let node = candidate.proposed_node().filter(|_| waiters.has_any_ahead(candidate));
-        let on =
-            |node| waiters.holding_back(candidate, node, |_| Ok(Some(Reason::WaitingForLocality)));
+        let on = |node| waiters.holding_back(candidate, node, |_| Ok(Stance::Waits));
         match node.map(on).transpose()?.flatten().map(|waiter| candidates[waiter].id) {
             None => eligible.push(id),
             Some(subject) => {

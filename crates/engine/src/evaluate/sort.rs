@@ -3,11 +3,11 @@
 
 use crate::call::SearchBudget;
 use crate::error::Result;
-use crate::ledger::Ledger;
 use crate::rules::Rules;
 use crate::rules::leaf_order::{Ask, LeafOrder};
 use crate::rules::queue_order::QueueOrder;
 use crate::snapshot::CandidateId;
+use crate::state::Ledger;
 
 pub struct Sorted<'a> {
     pub queues: QueueOrder<'a>,

@@ -1,115 +1,121 @@
-//! `Plan`: grant the first container that can be granted, charge it, reorder, and repeat.
-//!
-//! `round` is that loop. `ready_queue` says who is first, and `placer` where it goes. `promises` come
-//! before it, `reservations` are made in it, and `preemption` follows it.
+//! `Plan`: a round is a list of actions on one transaction. Each asks the placer where a unit would
+//! go, and only `explain` comes after the last change.
 
-mod device_mix;
-mod device_packing;
-mod gang;
-mod gang_search;
-mod node_counts;
-mod node_index;
-mod node_search;
-mod node_sets;
-mod parked;
-mod pending;
-mod placer;
-mod preemption;
-mod promises;
-mod ready_queue;
+mod allocate;
+mod explain;
+mod preempt;
 mod report;
-mod reservations;
+mod reserve;
+mod resume;
 mod round;
-mod sent_back;
-mod shapes;
-mod summary;
-mod watches;
-
-use std::cell::LazyCell;
 
 use schedpolicy_api as api;
 use tracing::info_span;
 
 use crate::call::{Call, SearchBudget};
+use crate::constraints::Constraints;
 use crate::error::{Result, known_enum};
-use crate::ledger::Ledger;
+use crate::placement::{Classes, Placer, Units};
 use crate::rules::Rules;
 use crate::rules::calculator::CalculatorKind;
+use crate::rules::leaf_order::LeafOrder;
 use crate::rules::warnings::warnings;
 use crate::snapshot::{Numbering, Snapshot};
+use crate::state::Transaction;
 use crate::{Limit, entitlement};
-use gang::Gangs;
-use placer::Placer;
-use reservations::Reservations;
+use preempt::Preemption;
+use reserve::Reservations;
+use resume::SentBack;
 use round::Round;
-use sent_back::SentBack;
-use shapes::Shapes;
 
-/// A grant in a growing list, and a gang's notes while it is tried.
-const BYTES_PER_CONTAINER: usize = 168;
+/// A gang's list of its containers, and their notes while it is tried.
+const BYTES_PER_CONTAINER: usize = 128;
+/// Preemption can leave room, or withdraw a grant, so the actions are repeated. It seldom takes a third.
+const MOST_PASSES: usize = 6;
 
 pub fn plan(request: &api::PlanRequest, call: &Call) -> Result<api::PlanResponse> {
     let kind = CalculatorKind::requested(request.calculator)?.unwrap_or(CalculatorKind::Dominant);
     let placement = known_enum("placement", request.placement)?;
-    let containers =
-        request.candidates.iter().map(|candidate| candidate.count.unwrap_or(1) as usize).sum();
+    let counts = request.candidates.iter().map(|candidate| candidate.count.unwrap_or(1) as usize);
+    let containers = counts.sum();
     call.limits.check(Limit::Containers, containers, "candidates")?;
-    let (cluster, policy) = (request.cluster.as_ref(), request.policy.as_ref());
     let snapshot = &info_span!("validate").in_scope(|| {
-        Snapshot::new(cluster, &request.candidates, policy, Numbering::ByName, call)
+        let cluster = request.cluster.as_ref();
+        Snapshot::new(
+            cluster,
+            &request.candidates,
+            request.policy.as_ref(),
+            Numbering::ByName,
+            call,
+        )
     })?;
-    let preemption = preemption::Settings::read(request, snapshot)?;
+    let settings = preempt::Settings::read(request, snapshot)?;
 
     let _phase = info_span!("decide").entered();
     call.reserve(containers * BYTES_PER_CONTAINER)?;
     let budget = &SearchBudget::new(call);
-    let rules = &Rules::new(snapshot, kind, budget)?;
-    let ledger = Ledger::new(snapshot, call)?;
-    let SentBack { promised, reserved, seniors } = SentBack::read(request, snapshot);
-    let (shapes_and_entitlements, leaves) = call.join(
+    let rules = &Rules::new(snapshot, kind);
+    let transaction = Transaction::new(snapshot, settings.is_some(), call)?;
+    let ledger = transaction.ledger();
+    let constraints = &Constraints::new(rules, ledger, budget)?;
+    let sent_back = SentBack::read(request, snapshot)?;
+    let may_move = settings.as_ref().is_some_and(|it| it.may_move()) || !sent_back.moves.is_empty();
+    let (classes, order) = call.join(
         snapshot.candidates.len(),
-        || Ok((Shapes::new(rules, budget)?, entitlement::entitlements(rules, call)?)),
-        || ready_queue::order_in_leaves(rules, &ledger, &seniors, call),
+        || {
+            Ok((
+                Classes::new(constraints, may_move, budget)?,
+                entitlement::entitlements(rules, call)?,
+            ))
+        },
+        || {
+            let all = (0..snapshot.candidates.len()).collect::<Vec<_>>();
+            allocate::order(rules, ledger, &all, &sent_back, call)
+        },
     );
-    let ((shapes, entitled), mut leaves) = (&shapes_and_entitlements?, leaves?);
-    let placer = |ledger| Placer::new(rules, shapes, placement, ledger, budget);
-    let emptied = || placer(Ledger::emptied(snapshot));
-    let mut round = Round {
-        cluster: placer(ledger).for_granting()?,
-        emptied: LazyCell::new(&emptied),
-        gangs: &Gangs::new(rules, shapes)?,
-        reservations: Reservations::default(),
-        promises: Vec::new(),
-    };
+    let (classes, entitled) = &classes?;
+    let units = &Units::new(classes)?;
+    let mut round = Round::new(classes, units, transaction, Placer::new(classes, placement)?);
+    let mut preemption = settings.map(Preemption::new);
+    let reservations = act(&mut round, order?, &sent_back, preemption.as_mut())?;
 
+    let mut response = report::decisions(&round, &reservations, preemption.as_ref())?;
+    response.blacklists = snapshot.blacklists(call)?;
+    response.queues = entitlement::report(snapshot, round.transaction.ledger(), entitled, call)?;
+    response.warnings.extend(warnings(snapshot, call)?);
+    // Last, because its details take whatever room the answer has left.
+    response.pending = explain::pending(&mut round, &reservations, preemption.as_ref())?;
+    Ok(response)
+}
+
+/// Returns the reservations of the last pass.
+fn act<'a>(
+    round: &mut Round<'a>,
+    mut order: LeafOrder<'a>,
+    sent_back: &SentBack,
+    preemption: Option<&mut Preemption>,
+) -> Result<Reservations> {
     // 1. Promises count as running, and start if their room has been vacated.
-    round.resume_promises(promised)?;
-    for unit in &round.promises {
-        leaves.update_share(rules.candidate(unit[0].candidate).application, &round.cluster.ledger);
+    for application in resume::keep_promises(round, sent_back)? {
+        order.update_share(application, round.transaction.ledger());
     }
-    round.grant_promises()?;
-    // 2. Grants and reservations.
-    if request.hold_the_line {
-        round.reservations =
-            Reservations::new((seniors, reserved), &round.promises, &round.cluster)?;
-    }
-    round.run(leaves)?;
-    // 3. Those that still lack room may take it from others.
-    let outcome = preemption.map(|settings| preemption::preempt(&mut round, &settings));
-    let outcome = outcome.transpose()?.unwrap_or_default();
-    round.reservations.lift(&mut round.cluster)?;
+    resume::start_promises(round, |_| true)?;
 
-    let held_for = round.reservations.first_holder.map_or("", |id| rules.candidate(id).id);
-    call.reserve_strings([held_for])?;
-    Ok(api::PlanResponse {
-        grants: report::grants(&round)?,
-        reservations: report::reservations(&round)?,
-        evictions: report::evictions(snapshot, &outcome.evictions, call)?,
-        blacklists: snapshot.blacklists(call)?,
-        queues: entitlement::report(snapshot, &round.cluster.ledger, entitled, call)?,
-        warnings: warnings(snapshot, call)?,
-        held_for: held_for.to_owned(),
-        // Last, because its details take whatever room the answer has left.
-        pending: pending::report(&mut round, &outcome)?,
-    })
+    // 2. Grant the first that fits, or let it reserve what it lacks; reorder; repeat.
+    let mut reservations = allocate::allocate(round, order, sent_back)?;
+
+    // 3. Those that still lack room take it from others, and what that leaves is allocated again.
+    let Some(preemption) = preemption else { return Ok(reservations) };
+    for _ in 0..MOST_PASSES {
+        if round.has_given_up || !preemption.run(round)? {
+            break;
+        }
+        round.lift_reservations()?;
+        resume::start_promises(round, |entry| !preemption.has_victims_for(entry))?;
+        let waiting = round.transaction.waiting();
+        let ledger = round.transaction.ledger();
+        let order = allocate::order(round.rules, ledger, &waiting, sent_back, round.budget.call)?;
+        reservations = allocate::allocate(round, order, sent_back)?;
+    }
+    Ok(reservations)
 }

@@ -1,111 +1,119 @@
-//! One round, from the first grant to the last.
+//! What all the actions of a round work on.
 
-use std::cell::LazyCell;
+use foldhash::HashMap;
 
-use smallvec::smallvec;
-
-use super::gang::{Attempt, Gangs};
-use super::placer::LocalityDelay::{Ignore, Obey};
-use super::placer::{Blocker, Goal, Placer};
-use super::ready_queue::ReadyQueue;
-use super::reservations::Reservations;
+use crate::call::SearchBudget;
+use crate::constraints::{Constraints, Demand};
 use crate::error::Result;
-use crate::ledger::{Account, Grants};
-use crate::rules::leaf_order::{Ask, LeafOrder};
-use crate::snapshot::NodeId;
+use crate::placement::{Attempt, Classes, Placer, Site, Units};
+use crate::rules::Rules;
+use crate::snapshot::{ApplicationId, CandidateId, GangId};
+use crate::state::{Allocation, EntryId, Status, Transaction, View};
 
-/// A *unit* is what is granted at once: one container, or a whole gang.
 pub struct Round<'a> {
-    pub cluster: Placer<'a>,
-    /// The cluster as it would be if nothing ran. A round that grants everything never needs it.
-    pub emptied: LazyCell<Placer<'a>, &'a dyn Fn() -> Placer<'a>>,
-    pub gangs: &'a Gangs,
-    pub reservations: Reservations<'a>,
-    /// Units that preemption has found room for, and that wait for it to be vacated.
-    pub promises: Vec<Grants>,
+    pub rules: &'a Rules<'a>,
+    pub constraints: &'a Constraints<'a>,
+    pub classes: &'a Classes<'a>,
+    pub units: &'a Units<'a>,
+    pub budget: &'a SearchBudget<'a>,
+    pub transaction: Transaction<'a>,
+    pub placer: Placer<'a>,
+    /// Those sent back whose containers are still terminating.
+    pub moves: Vec<Move>,
+    pub stopping: Stopping<'a>,
+    /// [`View::Lasting`], or [`View::Emptied`] where that is the same.
+    pub lasting: View,
+    /// What granting has spent of its search budget, and whether that has run out.
+    steps_spent: usize,
+    pub has_given_up: bool,
 }
 
-/// Whether an ask takes part in the order now.
-pub enum Readiness {
-    /// Its unit could be granted so.
-    Grantable(Grants),
-    /// It lacks only room, and would reserve it at its turn.
-    Reserves,
-    /// That can change only when a blocker stops waiting, or when `room_it_waits_out` is taken.
-    NotNow { blockers: Vec<Blocker>, room_it_waits_out: Grants },
-    /// Room only shrinks in a round, so neither it nor its gang needs another look.
-    Never,
+/// The room that is promised to a running container which must leave its own.
+#[derive(Clone, Copy)]
+pub struct Move {
+    pub new_room: EntryId,
+    pub taker: CandidateId,
+}
+
+/// Gangs and masters that this round evicts, each with its taker. Nothing more of theirs may start.
+#[derive(Default)]
+pub struct Stopping<'a> {
+    pub gangs: HashMap<GangId<'a>, CandidateId>,
+    pub applications: HashMap<ApplicationId, CandidateId>,
 }
 
 impl<'a> Round<'a> {
-    pub fn run(&mut self, leaves: LeafOrder<'a>) -> Result<()> {
-        let mut ready = ReadyQueue::new(self, leaves)?;
-        // 1. Take the first of those that can be granted now, or would reserve.
-        while let Some((ask, fallback)) = ready.first(self)? {
-            // 2. If it lacks room, keep later candidates out of the room that it waits for.
-            if fallback.is_empty() {
-                let room =
-                    self.reservations.reserve(ask.candidate, self.gangs, &mut self.cluster)?;
-                ready.reserve(self, ask.candidate, &room)?;
-                continue;
-            }
-            // 3. Else choose its nodes, and charge them with its queues, user and application.
-            let before = self.cluster.grants().len();
-            self.gangs.place(&mut self.cluster, ask.candidate, ask.locality, fallback)?;
-            self.cluster.commit()?;
-            self.reservations.seniors.remove(&ask.candidate);
-            // 4. Reorder, and note whose room has just been taken.
-            ready.charge(self, before)?;
+    pub fn new(
+        classes: &'a Classes<'a>,
+        units: &'a Units<'a>,
+        transaction: Transaction<'a>,
+        placer: Placer<'a>,
+    ) -> Self {
+        let has_open_ended = classes.rules.snapshot.containers.iter().any(|it| it.is_open_ended);
+        Self {
+            rules: classes.rules,
+            constraints: classes.constraints,
+            classes,
+            units,
+            budget: classes.budget,
+            transaction,
+            placer,
+            moves: Vec::new(),
+            stopping: Stopping::default(),
+            lasting: if has_open_ended { View::Lasting } else { View::Emptied },
+            steps_spent: 0,
+            has_given_up: false,
         }
+    }
+
+    pub fn place(&mut self, unit: Demand, site: Site) -> Result<Attempt> {
+        self.placer.place(&mut self.transaction, unit, site)
+    }
+
+    pub fn place_on_nodes(&mut self, containers: &[CandidateId], site: Site) -> Result<Attempt> {
+        self.placer.place_on_nodes(&mut self.transaction, containers, site)
+    }
+
+    pub fn add_all(&mut self, allocations: &[Allocation], status: Status) {
+        for &allocation in allocations {
+            self.transaction.add(allocation, status);
+        }
+    }
+
+    /// Runs an action that grants. If the search budget runs out, what it has committed stands, and
+    /// no later one runs.
+    pub fn within_budget(&mut self, action: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if self.has_given_up {
+            return Ok(());
+        }
+        let mut spent = self.steps_spent;
+        if self.budget.apart(&mut spent, || action(self))?.is_none() {
+            self.transaction.abort();
+            self.has_given_up = true;
+        }
+        self.steps_spent = spent;
         Ok(())
     }
 
-    #[inline]
-    pub fn is_met(&self, ask: Ask) -> bool {
-        self.cluster.remaining[ask.candidate] == 0
-            || (ask.precedence.has_reservation
-                && !self.reservations.seniors.contains(&ask.candidate))
+    /// Withdraws all that are not promised.
+    pub fn lift_reservations(&mut self) -> Result<()> {
+        if !self.transaction.has_reservations() {
+            return Ok(());
+        }
+        for entry in self.transaction.entries_with(Status::Reserved).collect::<Vec<_>>() {
+            self.transaction.set_status(entry, Status::Withdrawn);
+        }
+        self.transaction.commit()
     }
 
-    /// `hint` is a node that may well take it.
-    pub fn readiness(&mut self, ask: Ask, hint: Option<NodeId>) -> Result<Readiness> {
-        let (id, mut blockers) = (ask.candidate, Vec::new());
-        let (rules, gang) = (self.cluster.rules, self.gangs.of(id));
-        let may_reserve = self.reservations.is_open_to(rules.snapshot.leaf_of(rules.candidate(id)));
-        let node = self.cluster.find(id, ask.locality, Goal::Any(hint), Obey, &mut blockers)?;
-        match (node, gang) {
-            (Some(node), None) => {
-                return Ok(Readiness::Grantable(smallvec![self.cluster.ledger.grant(id, node)]));
-            }
-            (Some(_), Some(gang)) => match gang.attempt(&mut self.cluster, Obey, &mut blockers)? {
-                Attempt::Fits(grants) => return Ok(Readiness::Grantable(grants)),
-                _ if blockers.is_empty() && !may_reserve => return Ok(Readiness::Never),
-                _ => {}
-            },
-            (None, _) => {}
+    /// The taker for which the candidate's running gang, or its master, is being evicted.
+    pub fn stopped_for(&self, id: CandidateId) -> Option<CandidateId> {
+        let Stopping { gangs, applications } = &self.stopping;
+        if gangs.is_empty() && applications.is_empty() {
+            return None;
         }
-        let mut room_it_waits_out = Grants::new();
-        if may_reserve && rules.localities(id).last() == Some(&ask.locality) {
-            // Room gathers under a queue's maximum, but not under a master or user limit.
-            let is_let_in =
-                self.cluster.ledger.is_within_limits(self.gangs.unit(&id), |ledger, next| {
-                    let mut own =
-                        ledger.limits_of(next).filter(|limit| !matches!(limit, Account::Queue(_)));
-                    own.all(|limit| rules.lacking(ledger, limit, &next.resources).is_none())
-                });
-            if !is_let_in {
-                return Ok(Readiness::Never);
-            }
-            match self.gangs.attempt(&mut self.cluster, id, Ignore, None)? {
-                Attempt::Fits(grants) => room_it_waits_out = grants,
-                _ => {
-                    return Ok(match self.gangs.attempt(&mut self.emptied, id, Ignore, None)? {
-                        Attempt::Fits(_) => Readiness::Reserves,
-                        _ => Readiness::Never,
-                    });
-                }
-            }
-        }
-        Ok(Readiness::NotNow { blockers, room_it_waits_out })
+        let candidate = self.rules.candidate(id);
+        let of_gang = candidate.gang().and_then(|gang| gangs.get(&gang));
+        of_gang.or(applications.get(&candidate.application)).copied()
     }
 }

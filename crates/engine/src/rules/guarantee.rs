@@ -3,9 +3,9 @@
 use std::cmp::Ordering;
 
 use super::Rules;
-use crate::ledger::Ledger;
 use crate::resources::{ResourceId, Resources};
 use crate::snapshot::QueueId;
+use crate::state::Ledger;
 
 /// used / guaranteed.
 #[derive(Clone, Copy, PartialEq)]
@@ -16,7 +16,6 @@ pub struct Ratio {
 }
 
 impl Ratio {
-    #[inline]
     pub fn compare(&self, other: &Self) -> Ordering {
         let cross = |a: &Self, b: &Self| u128::from(a.used) * u128::from(b.guaranteed);
         cross(self, other).cmp(&cross(other, self))
@@ -25,20 +24,37 @@ impl Ratio {
 
 impl Rules<'_> {
     /// The part of a queue's guarantee that counts under this calculator.
-    #[inline]
     pub fn guarantee(&self, queue: QueueId) -> impl Iterator<Item = (ResourceId, u64)> {
         let guaranteed = self.snapshot.queues[queue].guaranteed.iter();
         guaranteed.filter(|&(id, _)| self.calculator.honours_guarantee(id))
     }
 
-    #[inline]
     pub fn has_guarantee(&self, queue: QueueId) -> bool {
         self.has_guarantee[queue]
     }
 
-    /// If `asked` has a guaranteed resource and stays within the guarantee in each of those: the
-    /// queue's largest ratio among them. A queue that states no guarantee passes on `of_child`.
-    #[inline]
+    /// If `asked` has a resource that the queue itself is guaranteed, and on top of what is `used`
+    /// stays within the guarantee in each of those: the largest ratio among them.
+    pub fn within_stated_guarantee(
+        &self,
+        queue: QueueId,
+        used: impl Fn(ResourceId) -> u64,
+        asked: &Resources,
+    ) -> Option<Ratio> {
+        let mut largest: Option<Ratio> = None;
+        for (resource, guaranteed) in self.guarantee(queue).filter(|&(id, _)| asked.get(id) > 0) {
+            let ratio = Ratio { resource, used: used(resource), guaranteed };
+            if asked.get(resource) > guaranteed.saturating_sub(ratio.used) {
+                return None;
+            }
+            if largest.is_none_or(|largest| largest.compare(&ratio).is_lt()) {
+                largest = Some(ratio);
+            }
+        }
+        largest
+    }
+
+    /// The same on all that the queue holds. One that states no guarantee passes on `of_child`.
     pub fn within_guarantee(
         &self,
         ledger: &Ledger,
@@ -46,20 +62,10 @@ impl Rules<'_> {
         asked: &Resources,
         of_child: Option<Ratio>,
     ) -> Option<Ratio> {
-        if self.has_guarantee(queue) { self.within_own(ledger, queue, asked) } else { of_child }
-    }
-
-    fn within_own(&self, ledger: &Ledger, queue: QueueId, asked: &Resources) -> Option<Ratio> {
-        let mut largest: Option<Ratio> = None;
-        for (resource, guaranteed) in self.guarantee(queue).filter(|&(id, _)| asked.get(id) > 0) {
-            let used = ledger.held_by_queue(queue).get(resource);
-            if asked.get(resource) > guaranteed.saturating_sub(used) {
-                return None;
-            }
-            let ratio = Ratio { resource, used, guaranteed };
-            largest = largest.filter(|largest| largest.compare(&ratio).is_ge()).or(Some(ratio));
+        if !self.has_guarantee(queue) {
+            return of_child;
         }
-        largest
+        self.within_stated_guarantee(queue, |id| ledger.held_by_queue(queue).get(id), asked)
     }
 
     /// A leaf and its ancestors, each with [`Self::within_guarantee`].

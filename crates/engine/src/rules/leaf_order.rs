@@ -11,9 +11,9 @@ use super::calculator::ShareKey;
 use super::order::{ApplicationKey, CandidateKey, Precedence};
 use crate::call::Call;
 use crate::error::Result;
-use crate::ledger::Ledger;
 use crate::prefetch::{AHEAD, prefetch};
 use crate::snapshot::{ApplicationId, CandidateId, Locality, QueueId, Snapshot};
+use crate::state::Ledger;
 use crate::tournament::Tournament;
 
 /// Within an application, a smaller one goes first.

@@ -7,9 +7,9 @@ use super::order::{Decision, QueueKey};
 use super::queue_shares::QueueShares;
 use crate::call::SearchBudget;
 use crate::error::Result;
-use crate::ledger::Ledger;
 use crate::resources::Resources;
 use crate::snapshot::{Candidate, Queue, QueueId, ROOT};
+use crate::state::Ledger;
 use crate::tournament::Tournament;
 
 /// What a queue is compared by, apart from its share.

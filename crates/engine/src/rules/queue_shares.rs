@@ -12,9 +12,9 @@ use super::Rules;
 use super::calculator::{CalculatorKind, Fraction, ShareKey, product};
 use crate::call::SearchBudget;
 use crate::error::Result;
-use crate::ledger::Ledger;
 use crate::resources::ResourceId;
 use crate::snapshot::{Queue, QueueId};
+use crate::state::Ledger;
 use crate::tournament::{Estimate, Tournament};
 
 pub const FRACTION_BITS: u32 = 64;

@@ -13,6 +13,12 @@ use crate::resources::Resources;
 
 pub type CandidateId = usize;
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct GangId<'a> {
+    application: ApplicationId,
+    name: &'a str,
+}
+
 /// The node that a candidate proposes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Target {
@@ -54,6 +60,7 @@ pub struct Candidate<'a> {
     pub submitted: Nanos,
     pub master: bool,
     pub count: u32,
+    pub times_evicted: u32,
     /// These repeat what `message` says, which is rarely in the processor's cache.
     pub is_unmodelled: bool,
     pub has_requirements: bool,
@@ -63,7 +70,6 @@ pub struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    #[inline]
     pub fn locality(&self, node: NodeId, nodes: &Nodes) -> Locality {
         match &self.preference {
             None => Locality::NoPreference,
@@ -75,12 +81,10 @@ impl<'a> Candidate<'a> {
         }
     }
 
-    #[inline]
     pub fn is_strict(&self) -> bool {
         self.preference.as_ref().is_some_and(|preference| preference.strict)
     }
 
-    #[inline]
     pub fn strictly_refuses(&self, node: NodeId, nodes: &Nodes) -> bool {
         self.preference.as_ref().is_some_and(|preference| {
             preference.strict
@@ -89,7 +93,6 @@ impl<'a> Candidate<'a> {
         })
     }
 
-    #[inline]
     pub fn proposed_node(&self) -> Option<NodeId> {
         match self.target {
             Target::Node(node) => Some(node),
@@ -98,29 +101,20 @@ impl<'a> Candidate<'a> {
     }
 
     /// As a list of one.
-    #[inline]
     pub fn locality_as_proposed(&self, nodes: &Nodes) -> &'static [Locality] {
         use Locality::*;
         let locality = self.proposed_node().map_or(NoPreference, |node| self.locality(node, nodes));
         std::slice::from_ref(&[NamedNode, NoPreference, Rack, Elsewhere][locality as usize])
     }
 
-    /// Where it may run follows from its shape alone.
-    #[inline]
-    pub fn is_plain(&self) -> bool {
-        self.target == Target::Unset && self.preference.is_none() && !self.is_unmodelled
-    }
-
-    #[inline]
-    pub fn gang(&self) -> Option<(ApplicationId, &'a str)> {
-        if self.in_gang { Some((self.application, &self.message.gang)) } else { None }
+    pub fn gang(&self) -> Option<GangId<'a>> {
+        self.in_gang.then(|| GangId { application: self.application, name: &self.message.gang })
     }
 
     pub fn is_in_gang_with(&self, other: &Self) -> bool {
         self.in_gang && self.gang() == other.gang()
     }
 
-    #[inline]
     pub fn waits_at(&self, locality: Locality) -> bool {
         self.preference.as_ref().is_some_and(|preference| locality > preference.worst_accepted)
     }
@@ -147,12 +141,12 @@ pub fn number(
 ) -> Result<Vec<(usize, &api::Candidate)>> {
     let numbered = numbering.apply(messages, |candidate| &candidate.id);
     let is_sorted = numbering == Numbering::ByName;
-    let (mut ids, mut last) =
-        (HashSet::with_capacity(if is_sorted { 0 } else { messages.len() }), "");
+    let mut ids = HashSet::with_capacity(if is_sorted { 0 } else { messages.len() });
+    let mut last = "";
     for &(index, api::Candidate { id, .. }) in &numbered {
-        let is_new =
-            if is_sorted { std::mem::replace(&mut last, id) != id } else { ids.insert(id) };
+        let is_new = if is_sorted { last != id } else { ids.insert(id) };
         check_name("id", id, is_new).at("candidates", index)?;
+        last = id;
     }
     Ok(numbered)
 }
@@ -172,7 +166,6 @@ impl<'a> Reader<'a, '_> {
         Ok(candidates)
     }
 
-    #[inline]
     pub fn read_one(&self, message: &'a api::Candidate) -> Result<Candidate<'a>> {
         if message.count == Some(0) {
             return Err(Error::invalid("count", "must be at least 1"));
@@ -197,6 +190,7 @@ impl<'a> Reader<'a, '_> {
             submitted: time::read("submitted_at", &message.submitted_at)?.unwrap_or(NEVER),
             master: message.application_master,
             count: message.count.unwrap_or(1),
+            times_evicted: message.times_evicted,
             is_unmodelled: !message.unmodelled_constraint.is_empty(),
             has_requirements: !message.node_requirements.is_empty(),
             in_gang: !message.gang.is_empty(),
@@ -204,7 +198,6 @@ impl<'a> Reader<'a, '_> {
         })
     }
 
-    #[inline]
     fn application(&self, id: &str) -> Result<ApplicationId> {
         match id {
             "" if self.has_queues => {

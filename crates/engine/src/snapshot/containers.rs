@@ -24,6 +24,7 @@ pub struct Container<'a> {
     pub started: Nanos,
     pub is_terminating: bool,
     pub is_preemptible: bool,
+    pub is_open_ended: bool,
     /// Positions in the snapshot's `budgets`.
     pub budgets: Box<[usize]>,
 }
@@ -82,6 +83,7 @@ pub fn read<'a>(
             started: time::read("started_at", &message.started_at)?.unwrap_or(Nanos::MIN),
             is_terminating: message.terminating,
             is_preemptible: !message.non_preemptible,
+            is_open_ended: message.open_ended,
             budgets: sorted_set(budgets.into_iter()).into(),
         })
     };

@@ -3,6 +3,7 @@
 mod applications;
 mod candidates;
 mod containers;
+mod likeness;
 mod names;
 mod nodes;
 mod queues;
@@ -13,8 +14,9 @@ use std::sync::LazyLock;
 use schedpolicy_api as api;
 
 pub use applications::{Application, ApplicationId};
-pub use candidates::{Candidate, CandidateId, Locality, Preference, Target};
+pub use candidates::{Candidate, CandidateId, GangId, Locality, Preference, Target};
 pub use containers::Container;
+pub use likeness::{Likeness, Selectors};
 pub use names::{ResourceNames, non_negative};
 pub use nodes::{LocationId, NodeId, NodeResources, Nodes, POOL, sorted_set};
 pub use queues::{Queue, QueueId, ROOT};
@@ -159,6 +161,16 @@ impl<'a> Snapshot<'a> {
             check_cpu,
             numbering,
         })
+    }
+
+    /// A candidate, or the request of a listed container. Those are numbered after the candidates.
+    pub fn request(&self, id: CandidateId) -> &Candidate<'a> {
+        let candidates = &self.candidates;
+        candidates.get(id).unwrap_or_else(|| &self.containers[id - candidates.len()].request)
+    }
+
+    pub fn request_count(&self) -> usize {
+        self.candidates.len() + self.containers.len()
     }
 
     pub fn has_queues(&self) -> bool {

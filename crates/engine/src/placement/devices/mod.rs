@@ -1,0 +1,6 @@
+//! Pack where nodes have devices.
+
+mod mix;
+mod packing;
+
+pub use packing::DevicePacking;

@@ -1,0 +1,65 @@
+//! For whom room is reserved, to be asked once the reservations have been lifted.
+
+use foldhash::{HashMap, HashSet};
+
+use crate::constraints::Demand;
+use crate::plan::round::Round;
+use crate::resources::Resources;
+use crate::snapshot::CandidateId;
+use crate::state::{Account, Allocation, Status, View};
+
+struct Reserved {
+    first_holder: CandidateId,
+    sum: Resources,
+}
+
+#[derive(Default)]
+pub struct Holders {
+    all: HashSet<CandidateId>,
+    by_account: HashMap<Account, Reserved>,
+    first: Option<CandidateId>,
+}
+
+impl Holders {
+    pub fn new(round: &Round, first: Option<CandidateId>) -> Self {
+        let mut holders = Self { first, ..Self::default() };
+        for entry in round.transaction.entries_with(Status::Reserved) {
+            let Allocation { request: id, node, .. } = round.transaction.allocation(entry);
+            let request = round.rules.candidate(id);
+            holders.all.insert(id);
+            let limits = round.transaction.ledger().limits_of(request);
+            for account in limits.chain(node.map(Account::Node)) {
+                let unreserved = Reserved { first_holder: id, sum: Resources::default() };
+                holders.by_account.entry(account).or_insert(unreserved).sum.add(&request.resources);
+            }
+        }
+        holders
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn has_reservation(&self, id: CandidateId) -> bool {
+        self.all.contains(&id)
+    }
+
+    /// For whom the room that would take a unit is kept.
+    pub fn in_the_way(
+        &self,
+        round: &Round,
+        unit: Demand,
+        room: &[Allocation],
+    ) -> Option<CandidateId> {
+        let ledger = round.transaction.ledger();
+        let under_limit = round.constraints.limits_of(ledger, unit).find_map(|limit| {
+            let reserved = self.by_account.get(&limit)?;
+            let left =
+                |id| ledger.headroom(View::Now, limit, id).saturating_sub(reserved.sum.get(id));
+            round.rules.first_over(unit.asked, left).map(|_| reserved.first_holder)
+        });
+        let mut nodes = room.iter().filter_map(|allocation| allocation.node);
+        let on_node = nodes.find_map(|node| self.by_account.get(&Account::Node(node)));
+        under_limit.or(on_node.map(|reserved| reserved.first_holder)).or(self.first)
+    }
+}

@@ -1,0 +1,167 @@
+//! The true cause of a failure. On each node, the victims that are closest to going are supposed gone
+//! until there is room: what holds the last of them is what stands in the way there.
+
+use super::Search;
+use super::prospects::Scope;
+use super::trial::Pick;
+use crate::error::Result;
+use crate::placement::Site;
+use crate::plan::preempt::obstacle::Obstacle;
+use crate::plan::preempt::taker::Restriction;
+use crate::plan::preempt::victims::VictimId;
+use crate::resources::Resources;
+use crate::snapshot::{CandidateId, NodeId};
+use crate::state::{Account, View};
+
+/// What keeps one victim in place. Those that are closer to going compare as larger.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Hold {
+    By(Obstacle),
+    /// It could go, if only alone.
+    Nothing,
+}
+
+impl Search<'_, '_> {
+    /// For a taker that has found no room, once its trials have been rolled back.
+    pub(super) fn obstacle(&mut self) -> Result<Obstacle> {
+        let unit = self.taker.unit;
+        if self.round.transaction.has_reservations()
+            && self.round.place(unit, Site::any(View::Later))?.fits()
+        {
+            return Ok(Obstacle::Reserved);
+        }
+        if self.scopes.is_empty() {
+            self.diagnose_without_a_ground()?;
+        }
+        let obstacle = match (self.diagnosis, self.closest_obstacle) {
+            (Some(Obstacle::NoGround | Obstacle::Guaranteed), Some(Obstacle::NoRoomToMove)) => {
+                Obstacle::NoRoomToMove
+            }
+            (Some(obstacle), _) | (None, Some(obstacle)) => obstacle,
+            (None, None) => Obstacle::GaveUp,
+        };
+        let is_for_want_of_a_ground = matches!(obstacle, Obstacle::NoGround | Obstacle::Guaranteed);
+        match self.taker.restriction {
+            Restriction::OftenEvicted if is_for_want_of_a_ground => Ok(Obstacle::OftenEvicted),
+            _ => Ok(obstacle),
+        }
+    }
+
+    fn diagnose_without_a_ground(&mut self) -> Result<()> {
+        if let Some(&limit) = self.lacking_limits().first() {
+            return self.diagnose_limit(limit);
+        }
+        let start = self.mark();
+        let containers = self.taker.unit.containers;
+        let mut placed = 0;
+        if containers.len() > 1 {
+            placed = self
+                .round
+                .placer
+                .fill(&mut self.round.transaction, containers, Site::any(View::Later))?
+                .len();
+        }
+        self.diagnose_nodes(containers[placed.min(containers.len() - 1)])?;
+        self.roll_back(start);
+        Ok(())
+    }
+
+    fn hold_on(&self, id: VictimId) -> Hold {
+        let victim = &self.victims.all[id];
+        let unlawful = self.judge().for_evicting(victim, &Resources::default()).err();
+        let stays_for_its_application = victim.has_master && !self.may_stop_application(id);
+        let obstacles =
+            [self.protection(id), unlawful, stays_for_its_application.then_some(Obstacle::Master)];
+        obstacles.into_iter().flatten().min().map_or(Hold::Nothing, Hold::By)
+    }
+
+    /// Those that are in place, the closest to going first.
+    fn by_hold(&mut self, ids: &[VictimId]) -> Result<Vec<(Hold, VictimId)>> {
+        let in_place = ids.iter().copied().filter(|&id| self.is_in_place(id));
+        let mut holds: Vec<_> = in_place.map(|id| (self.hold_on(id), id)).collect();
+        holds.sort_unstable_by(|a, b| b.cmp(a));
+        self.looks += ids.len();
+        self.round.budget.spend(8 * ids.len())?;
+        Ok(holds)
+    }
+
+    fn conclude_diagnosis(&mut self, hold: Hold) {
+        self.diagnosis = match hold {
+            Hold::By(obstacle) => Some(obstacle),
+            Hold::Nothing => None,
+        };
+    }
+
+    /// For a container that no node takes.
+    pub(super) fn diagnose_nodes(&mut self, id: CandidateId) -> Result<()> {
+        self.prepare(Scope::Preemptible)?;
+        let request = self.round.rules.candidate(id);
+        let nodes = &self.round.rules.snapshot.nodes;
+        let mut cursor = self.shared.prospects.cursor(self.round, Scope::Preemptible, id, None);
+        let mut closest = Hold::By(Obstacle::NotPreemptible);
+        let mut nodes_left = self.shared.effort.nodes;
+        let has_no_ground = self.scopes.is_empty();
+        while nodes_left > 0
+            && closest != Hold::Nothing
+            && !(has_no_ground && closest >= Hold::By(Obstacle::NoGround))
+        {
+            let is_open_to_it = |node| !request.waits_at(request.locality(node, nodes));
+            let next = self.shared.prospects.next(
+                self.round,
+                &mut cursor,
+                &request.resources,
+                is_open_to_it,
+            )?;
+            let Some(node) = next else { break };
+            let hold = self.hold_on_node(node, &request.resources)?;
+            nodes_left -= usize::from(hold > Hold::By(Obstacle::NotPreemptible));
+            closest = closest.max(hold);
+        }
+        self.conclude_diagnosis(closest);
+        Ok(())
+    }
+
+    fn hold_on_node(&mut self, node: NodeId, asked: &Resources) -> Result<Hold> {
+        let victims = self.victims;
+        let holds = self.by_hold(&victims.on_nodes[node])?;
+        let transaction = &self.round.transaction;
+        let mut room = transaction.ledger().node(View::Later, node).into_owned();
+        if self.round.constraints.has_room(&room, asked) {
+            return Ok(Hold::By(Obstacle::Reserved));
+        }
+        for (hold, id) in holds {
+            let allocations =
+                victims.all[id].members.iter().map(|it| transaction.allocation(it.entry));
+            for allocation in allocations.filter(|allocation| allocation.node == Some(node)) {
+                let held = &self.round.rules.candidate(allocation.request).resources;
+                room.subtract(held, allocation.devices, &self.round.rules.snapshot.names);
+            }
+            if self.round.constraints.has_room(&room, asked) {
+                return Ok(hold);
+            }
+        }
+        Ok(Hold::By(Obstacle::NotPreemptible))
+    }
+
+    pub(super) fn diagnose_limit(&mut self, limit: Account) -> Result<()> {
+        self.list_under(limit);
+        let ids = self.shared.under_limits[&limit].clone();
+        let before = self.mark();
+        let mut needed = Hold::By(Obstacle::NotPreemptible);
+        for (hold, victim) in self.by_hold(&ids)? {
+            self.remove(Pick { victim, is_moved: false })?;
+            if self.round.constraints.admits(
+                self.round.transaction.ledger(),
+                View::Later,
+                limit,
+                self.taker.unit,
+            ) {
+                needed = hold;
+                break;
+            }
+        }
+        self.roll_back(before);
+        self.conclude_diagnosis(needed);
+        Ok(())
+    }
+}

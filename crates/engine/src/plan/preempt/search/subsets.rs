@@ -1,0 +1,448 @@
+//! The cheapest set of victims that meets one need: a branch and bound over a list of choices. Its
+//! first descent takes the cheapest until they are enough, so even with no trials left it has an answer.
+
+use std::cmp::Ordering;
+
+use smallvec::SmallVec;
+
+use super::Search;
+use super::trial::{Mark, Pick};
+use crate::error::Result;
+use crate::plan::preempt::obstacle::Obstacle;
+use crate::plan::preempt::victims::{Loss, Tally, VictimId};
+use crate::resources::Resources;
+use crate::snapshot::{CandidateId, NodeId};
+use crate::state::{Account, View};
+
+/// Of a long descent, only so many of the last picks are judged again at each step.
+const MOST_JUDGED_AGAIN: usize = 48;
+const STEPS_PER_JUDGEMENT: usize = 8;
+
+#[derive(Clone, Copy)]
+pub enum Need {
+    /// Room for one container on a node.
+    Node { id: CandidateId, node: NodeId },
+    /// Room for the taker under a limit.
+    Limit(Account),
+    /// All that the taker needs, wherever the placer finds it.
+    WholeUnit,
+}
+
+#[derive(Clone, Copy)]
+pub struct Choice {
+    pub pick: Pick,
+    /// It can be lawful only once some of the taker's relatives have gone.
+    pub is_deferred: bool,
+    loss: Loss,
+}
+
+pub struct Subset {
+    pub picks: SmallVec<[Pick; 4]>,
+    pub loss: Loss,
+}
+
+pub struct Outcome {
+    pub cheapest: Option<Subset>,
+    /// Some sets were left untried for costing too much.
+    pub was_bounded: bool,
+}
+
+/// One run of the branch and bound.
+struct Descent<'d> {
+    need: Need,
+    choices: &'d [Choice],
+    /// By position: what the choices from there on hold of the needed room.
+    held_from: Vec<Resources>,
+    lacked: Resources,
+    start: Mark,
+    may_go_under: bool,
+    has_refused_going_under: bool,
+    bound: Option<Loss>,
+    /// Steps that cost none of the taker's trials.
+    free_steps: usize,
+    outcome: Outcome,
+}
+
+struct Branch {
+    choice: usize,
+    before: Mark,
+    tally: Tally,
+}
+
+enum Step {
+    Deeper(Tally),
+    Passed,
+}
+
+impl Search<'_, '_> {
+    /// Those of some victims that the taker may come to evict or move, in the order in which to try them.
+    pub(super) fn choices(
+        &mut self,
+        ids: impl Iterator<Item = VictimId>,
+        with_moves: bool,
+    ) -> Result<Vec<Choice>> {
+        let mut choices = Vec::new();
+        let mut looks = 0;
+        for id in ids {
+            looks += 1;
+            self.add_choices(id, with_moves, &mut choices);
+        }
+        self.looks += looks;
+        self.round.budget.spend(STEPS_PER_JUDGEMENT * looks)?;
+        self.put_in_order(&mut choices);
+        Ok(choices)
+    }
+
+    pub(super) fn add_choices(&self, id: VictimId, with_moves: bool, choices: &mut Vec<Choice>) {
+        let victim = &self.victims.all[id];
+        if !self.is_in_place(id) || self.protection(id).is_some() {
+            return;
+        }
+        let mut add = |is_moved, is_deferred| {
+            choices.push(Choice {
+                pick: Pick { victim: id, is_moved },
+                is_deferred,
+                loss: self.loss_of(id),
+            });
+        };
+        let judge = self.judge();
+        match judge.for_evicting(victim, &Resources::default()) {
+            Ok(_) => add(false, false),
+            Err(Obstacle::NoGround) if judge.may_gain_a_ground(victim) => add(false, true),
+            Err(_) => {}
+        }
+        if with_moves && victim.can_move {
+            add(true, !judge.may_move());
+        }
+    }
+
+    pub(super) fn put_in_order(&self, choices: &mut Vec<Choice>) {
+        if choices.iter().all(|choice| choice.is_deferred) {
+            choices.clear();
+        }
+        choices.sort_unstable_by(|a, b| {
+            let closest_first =
+                || if a.is_deferred { b.loss.tier.cmp(&a.loss.tier) } else { Ordering::Equal };
+            (a.is_deferred.cmp(&b.is_deferred))
+                .then(a.pick.is_moved.cmp(&b.pick.is_moved))
+                .then_with(closest_first)
+                .then_with(|| a.loss.cmp(&b.loss))
+        });
+    }
+
+    /// The cheapest that costs less than `bound`. The trial is left as it was.
+    pub(super) fn cheapest(
+        &mut self,
+        need: Need,
+        choices: &[Choice],
+        lacked: Resources,
+        bound: Option<Loss>,
+    ) -> Result<Outcome> {
+        let mut descent = Descent {
+            need,
+            choices,
+            held_from: self.held_from(need, choices),
+            lacked,
+            start: self.mark(),
+            may_go_under: false,
+            has_refused_going_under: false,
+            bound,
+            free_steps: 0,
+            outcome: Outcome { cheapest: None, was_bounded: false },
+        };
+        self.descend(&mut descent)?;
+        let mut least_when_under = Loss::default();
+        least_when_under.tier.goes_under = true;
+        if descent.has_refused_going_under {
+            if descent.bound.is_none_or(|bound| bound.tier >= least_when_under.tier) {
+                descent.may_go_under = true;
+                self.descend(&mut descent)?;
+            } else {
+                descent.outcome.was_bounded = true;
+            }
+        }
+        Ok(descent.outcome)
+    }
+
+    fn held_from(&self, need: Need, choices: &[Choice]) -> Vec<Resources> {
+        let mut held_from = vec![Resources::default(); choices.len() + 1];
+        for (position, choice) in choices.iter().enumerate().rev() {
+            let id = choice.pick.victim;
+            held_from[position] = held_from[position + 1].clone();
+            held_from[position].add(match need {
+                Need::Node { node, .. } => self.victims.held_on(id, node),
+                Need::Limit(_) | Need::WholeUnit => &self.victims.all[id].held,
+            });
+        }
+        held_from
+    }
+
+    fn descend(&mut self, descent: &mut Descent) -> Result<()> {
+        // Without any answer yet, it may go back over its choices twice for nothing.
+        let count = descent.choices.len();
+        descent.free_steps = if descent.bound.is_none() { 3 * count } else { count };
+        let mut branches: Vec<Branch> = Vec::new();
+        let mut tally = Tally::default();
+        let mut next = 0;
+        let mut has_passed_one = true;
+        while descent.free_steps + self.trials_left > 0 {
+            if next == count || (has_passed_one && !self.could_be_met(descent, next)?) {
+                let Some(branch) = branches.pop() else { break };
+                self.roll_back(branch.before);
+                if descent.bound.is_some() {
+                    descent.free_steps = 0;
+                }
+                tally = branch.tally;
+                next = self.next_unlike(descent, branch.choice);
+                has_passed_one = true;
+                continue;
+            }
+            let before = self.mark();
+            match self.step(descent, next, &tally)? {
+                Step::Deeper(deeper) => {
+                    branches.push(Branch { choice: next, before, tally });
+                    tally = deeper;
+                    next += 1;
+                    has_passed_one = false;
+                }
+                Step::Passed => {
+                    self.roll_back(before);
+                    next = self.next_unlike(descent, next);
+                    has_passed_one = true;
+                }
+            }
+        }
+        self.roll_back(descent.start);
+        Ok(())
+    }
+
+    fn pay(&mut self, descent: &mut Descent) {
+        match descent.free_steps {
+            0 => self.trials_left = self.trials_left.saturating_sub(1),
+            _ => descent.free_steps -= 1,
+        }
+    }
+
+    /// Adds one choice to those on the way down. The caller rolls it back unless the way leads deeper.
+    fn step(&mut self, descent: &mut Descent, position: usize, tally: &Tally) -> Result<Step> {
+        let Choice { pick, loss, .. } = descent.choices[position];
+        if !self.is_in_place(pick.victim) || !self.helps(descent.need, pick.victim) {
+            return Ok(Step::Passed);
+        }
+        let mut tally = tally.clone();
+        tally.add(self.round.rules, &self.victims.all[pick.victim], loss);
+        if descent.bound.is_some_and(|bound| tally.loss() >= bound) {
+            descent.outcome.was_bounded = true;
+            return Ok(Step::Passed);
+        }
+        self.pay(descent);
+        let first_new = self.picks.len();
+        if let Err(obstacle) = self.pick(pick)? {
+            self.note(obstacle);
+            return Ok(Step::Passed);
+        }
+        if self.is_met(descent.need)? {
+            self.record(descent)?;
+            return Ok(Step::Passed);
+        }
+        let first_judged = descent.start.picks.max(first_new.saturating_sub(MOST_JUDGED_AGAIN));
+        match self.judge_picks(descent, first_judged, first_new, false)? {
+            Some(_) => Ok(Step::Deeper(tally)),
+            None => Ok(Step::Passed),
+        }
+    }
+
+    /// Whether the victim holds something that is still lacking.
+    fn helps(&self, need: Need, id: VictimId) -> bool {
+        let (held, lacked) = match need {
+            Need::Node { id: container, node } => {
+                let asked = &self.round.rules.candidate(container).resources;
+                (self.victims.held_on(id, node), self.lacked(Account::Node(node), asked))
+            }
+            Need::Limit(Account::Masters(_)) | Need::WholeUnit => return true,
+            Need::Limit(limit) => {
+                (&self.victims.all[id].held, self.shortfall(limit, self.taker.unit.asked))
+            }
+        };
+        lacked.ids().any(|resource| held.get(resource) > 0)
+    }
+
+    /// The next choice that is not just like this one, which has led wherever they would.
+    fn next_unlike(&self, descent: &Descent, position: usize) -> usize {
+        let own = descent.choices[position].pick;
+        let is_alike = |other: &&Choice| {
+            other.pick.is_moved == own.is_moved && self.are_alike(own, other.pick.victim)
+        };
+        position + 1 + descent.choices[position + 1..].iter().take_while(is_alike).count()
+    }
+
+    fn are_alike(&self, Pick { victim, is_moved }: Pick, other: VictimId) -> bool {
+        let [a, b] = [victim, other].map(|id| &self.victims.all[id]);
+        if (a.leaf, a.priority) != (b.leaf, b.priority) || a.held != b.held {
+            return false;
+        }
+        let snapshot = self.round.rules.snapshot;
+        let [own, others] = [a, b].map(|it| self.round.transaction.allocation(it.members[0].entry));
+        let devices = own.node.and_then(|node| snapshot.nodes.resources[node].devices.as_ref());
+        let amount = snapshot.names.device_amount(&a.held);
+        let shares_a_device = devices.is_some_and(|devices| (1..devices.size).contains(&amount));
+        let user = |application: usize| snapshot.applications[application].user;
+        [a, b].iter().all(|it| it.members.len() == 1 && !it.has_master && !it.has_budgets)
+            && own.node == others.node
+            && (!shares_a_device || own.devices == others.devices)
+            && user(a.application) == user(b.application)
+            && (!is_moved
+                || self.round.classes.of(own.request) == self.round.classes.of(others.request))
+    }
+
+    fn is_met(&mut self, need: Need) -> Result<bool> {
+        let constraints = self.round.constraints;
+        let ledger = self.round.transaction.ledger();
+        Ok(match need {
+            Need::Node { id, node } => constraints.has_room(
+                &ledger.node(View::Later, node),
+                &self.round.rules.candidate(id).resources,
+            ),
+            Need::Limit(limit) => constraints.admits(ledger, View::Later, limit, self.taker.unit),
+            Need::WholeUnit => self.room_for_whole_unit()?.is_some(),
+        })
+    }
+
+    /// Whether the need would be met if all the choices from a position on made way.
+    fn could_be_met(&mut self, descent: &mut Descent, position: usize) -> Result<bool> {
+        let shortfall = match descent.need {
+            Need::Node { id, node } => {
+                self.shortfall(Account::Node(node), &self.round.rules.candidate(id).resources)
+            }
+            Need::Limit(Account::Masters(_)) => return Ok(true),
+            Need::Limit(limit) => self.shortfall(limit, self.taker.unit.asked),
+            Need::WholeUnit => {
+                let before = self.mark();
+                for choice in &descent.choices[position..] {
+                    if self.is_in_place(choice.pick.victim) {
+                        self.remove(Pick { is_moved: false, ..choice.pick })?;
+                    }
+                }
+                let is_met = self.is_met(Need::WholeUnit)?;
+                self.roll_back(before);
+                return Ok(is_met);
+            }
+        };
+        Ok(descent.held_from[position].covers(&shortfall))
+    }
+
+    /// Keeps the picks of this descent as the cheapest, if they are that and lawful.
+    fn record(&mut self, descent: &mut Descent) -> Result<()> {
+        self.trim(descent)?;
+        let first = descent.start.picks;
+        let leaving = |search: &Self| -> SmallVec<[Pick; 4]> {
+            search.picks[first..]
+                .iter()
+                .copied()
+                .filter(|pick| !search.is_in_place(pick.victim))
+                .collect()
+        };
+        let picks = leaving(self);
+        if picks.iter().any(|pick| pick.is_moved) && !self.can_move_all(descent.need, &picks)? {
+            self.note(Obstacle::NoRoomToMove);
+            return Ok(());
+        }
+        let are_all = match descent.need {
+            Need::Node { .. } => {
+                self.taker.unit.containers.len() == 1 && self.lacking_limits().is_empty()
+            }
+            Need::Limit(_) => self.lacking_limits().is_empty(),
+            Need::WholeUnit => true,
+        };
+        let Some(goes_under) = self.judge_picks(descent, first, first, are_all)? else {
+            return Ok(());
+        };
+        let mut tally = Tally::default();
+        for Pick { victim, .. } in leaving(self) {
+            tally.add(self.round.rules, &self.victims.all[victim], self.loss_of(victim));
+        }
+        if goes_under {
+            tally.note_going_under();
+        }
+        let loss = tally.loss();
+        if descent.bound.is_none_or(|bound| loss < bound) {
+            descent.bound = Some(loss);
+            descent.outcome.cheapest = Some(Subset { picks, loss });
+        }
+        descent.outcome.was_bounded = true;
+        descent.free_steps = 0;
+        Ok(())
+    }
+
+    /// Puts back the earlier picks that the last has made needless.
+    fn trim(&mut self, descent: &Descent) -> Result<()> {
+        let picks = descent.start.picks..self.picks.len().saturating_sub(1);
+        let all = &self.victims.all;
+        let masters = self.picks[descent.start.picks..].iter().map(|pick| &all[pick.victim]);
+        let stopped: SmallVec<[_; 2]> =
+            masters.filter(|it| it.has_master).map(|it| it.application).collect();
+        for position in picks.rev() {
+            let id = self.picks[position].victim;
+            if stopped.contains(&all[id].application) {
+                continue;
+            }
+            let before = self.round.transaction.checkpoint();
+            self.put_back(id);
+            if !self.is_met(descent.need)? {
+                self.round.transaction.roll_back(before);
+            }
+        }
+        Ok(())
+    }
+
+    fn can_move_all(&mut self, need: Need, picks: &[Pick]) -> Result<bool> {
+        match need {
+            Need::Node { id, node } => self.place_and_rehome(id, node, None, picks),
+            Need::Limit(_) => Ok(false),
+            Need::WholeUnit => Ok(true),
+        }
+    }
+
+    /// Judges the picks from `first_new` on, and of the earlier ones those whose standing they change.
+    /// Returns whether a queue goes under its guarantee, or None if that or anything else forbids them.
+    fn judge_picks(
+        &mut self,
+        descent: &mut Descent,
+        first: usize,
+        first_new: usize,
+        are_all: bool,
+    ) -> Result<Option<bool>> {
+        let all = &self.victims.all;
+        let snapshot = self.round.rules.snapshot;
+        let top = |pick: &Pick| snapshot.path(all[pick.victim].leaf).last();
+        let new = &self.picks[first_new..];
+        let earlier = self.picks[first..first_new].iter();
+        let related = earlier.filter(|pick| new.iter().any(|new| top(new) == top(pick)));
+        let kept = new.iter().filter_map(|pick| self.smallest_picks.get(&all[pick.victim].leaf));
+        let kept = kept.flatten().map(|&victim| Pick { victim, is_moved: false });
+
+        let judge = if are_all { self.final_judge() } else { self.judge() };
+        let mut verdict = Ok(false);
+        let mut judged = 0;
+        for pick in new.iter().chain(related).copied().chain(kept) {
+            let victim = &all[pick.victim];
+            judged += 1;
+            let judgement = match pick.is_moved {
+                _ if self.is_in_place(pick.victim) => Ok(false),
+                true => judge.may_move().then_some(false).ok_or(Obstacle::NoGround),
+                false => judge.for_evicting(victim, &descent.lacked).map(|it| it.goes_under),
+            };
+            verdict = verdict.and_then(|so_far| Ok(so_far | judgement?));
+            if verdict.is_err() {
+                break;
+            }
+        }
+        self.round.budget.spend(STEPS_PER_JUDGEMENT * judged)?;
+        match verdict {
+            Ok(true) if !descent.may_go_under => descent.has_refused_going_under = true,
+            Ok(goes_under) => return Ok(Some(goes_under)),
+            Err(obstacle) => self.note(obstacle),
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,357 @@
+//! What one unit has been promised, and who goes for it.
+
+use std::ops::Range;
+
+use foldhash::{HashMap, HashSet};
+use schedpolicy_api::Ground;
+use smallvec::SmallVec;
+
+use super::victims::{Member, VictimId};
+use crate::error::Result;
+use crate::placement::{Allocations, Site};
+use crate::plan::round::{Move, Round};
+use crate::snapshot::{ApplicationId, CandidateId, NodeId, QueueId};
+use crate::state::{Account, EntryId, Status, View};
+
+/// Up to so many containers of several shapes are all placed afresh to spare a victim. Of more, only
+/// those in its way are.
+const MOST_PLACED_AFRESH: usize = 16;
+const STEPS_PER_CONTAINER: usize = 16;
+
+pub struct Eviction {
+    /// Its position in the snapshot.
+    pub container: usize,
+    pub taker: CandidateId,
+    pub ground: Ground,
+}
+
+pub struct Taken {
+    /// Among the victims of the pass in which it was taken.
+    pub id: VictimId,
+    pub members: SmallVec<[Member; 1]>,
+    pub application: ApplicationId,
+    pub has_master: bool,
+    pub ground: Ground,
+    /// The taker's queue on whose usage the ground rests.
+    pub relies_on: Option<QueueId>,
+    pub is_spared: bool,
+}
+
+impl Taken {
+    fn running(&self) -> impl Iterator<Item = EntryId> {
+        let running = self.members.iter().filter(|member| member.status == Status::Running);
+        running.map(|member| member.entry)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Promise {
+    pub entry: EntryId,
+    /// The victim whose new room it is, if it is not the taker's own.
+    pub moved: Option<VictimId>,
+}
+
+pub struct Taking {
+    pub taker: CandidateId,
+    pub promises: SmallVec<[Promise; 1]>,
+    /// Those that cost more come later, and masters after the rest of their applications.
+    pub victims: Vec<Taken>,
+    pub may_use_reserved_room: bool,
+    /// It takes a queue under its guarantee in something that it asks for.
+    pub goes_under: bool,
+}
+
+/// By node: positions among a taking's promises.
+type PromisesByNode = HashMap<NodeId, SmallVec<[usize; 2]>>;
+
+impl Taking {
+    pub fn leaving(&self) -> impl Iterator<Item = &Taken> {
+        self.victims.iter().filter(|victim| !victim.is_spared)
+    }
+
+    fn live_promises(&self) -> impl Iterator<Item = &Promise> {
+        let is_leaving = move |id| self.leaving().any(|victim| victim.id == id);
+        self.promises.iter().filter(move |promise| promise.moved.is_none_or(is_leaving))
+    }
+
+    pub fn promised_entries(&self) -> impl Iterator<Item = EntryId> {
+        self.live_promises().map(|promise| promise.entry)
+    }
+
+    pub fn evictions(&self) -> impl Iterator<Item = Eviction> {
+        self.leaving().flat_map(move |victim| {
+            let ground = victim.ground;
+            victim.running().map(move |container| Eviction { container, taker: self.taker, ground })
+        })
+    }
+
+    /// Also those of victims that had not started, which are ordinary promises.
+    pub fn moves(&self) -> impl Iterator<Item = Move> {
+        let for_victims = self.live_promises().filter(|promise| promise.moved.is_some());
+        for_victims.map(|promise| Move { new_room: promise.entry, taker: self.taker })
+    }
+
+    pub fn applications(&self) -> impl Iterator<Item = ApplicationId> {
+        self.leaving().map(|victim| victim.application)
+    }
+
+    pub fn queues_relied_on(&self) -> impl Iterator<Item = QueueId> {
+        self.leaving().filter_map(|victim| victim.relies_on)
+    }
+
+    pub fn note_stopping(&self, round: &mut Round) {
+        let containers = &round.rules.snapshot.containers;
+        for victim in self.leaving() {
+            let Some(entry) = victim.running().next() else { continue };
+            if let Some(gang) = containers[entry].request.gang() {
+                round.stopping.gangs.insert(gang, self.taker);
+            }
+            if victim.has_master {
+                round.stopping.applications.insert(victim.application, self.taker);
+            }
+        }
+    }
+
+    /// Gives back every victim without which all that is promised still fits, the costliest first.
+    pub fn spare_unneeded(&mut self, round: &mut Round) -> Result<()> {
+        self.spare_where(round, |_, _| true, |_| true)
+    }
+
+    /// The same after other takers have had their turns. A grant that was withdrawn stays so, and no
+    /// victim returns to a queue whose usage justified another's eviction.
+    pub fn spare_running(&mut self, round: &mut Round, relied_on: &HashSet<QueueId>) -> Result<()> {
+        let is_intact =
+            |promise: &Promise| round.transaction.status(promise.entry) == Status::Promised;
+        if self.evictions().next().is_none() || !self.live_promises().all(is_intact) {
+            return Ok(());
+        }
+        let may_return = |round: &Round, victim: &Taken| {
+            let snapshot = round.rules.snapshot;
+            let mut path = snapshot.path(snapshot.applications[victim.application].queue);
+            victim.running().next().is_some() && !path.any(|queue| relied_on.contains(&queue))
+        };
+        self.spare_where(round, may_return, |member| member.status == Status::Running)
+    }
+
+    fn spare_where(
+        &mut self,
+        round: &mut Round,
+        may_return: impl Fn(&Round, &Taken) -> bool,
+        returns: impl Fn(&Member) -> bool + Copy,
+    ) -> Result<()> {
+        let mut without_master: HashSet<_> = HashSet::default();
+        let mut by_node = self.promises_by_node(round);
+        let mut end = self.victims.len();
+        while end > 0 {
+            let group = self.group_before(end);
+            end = group.start;
+            let victim = &self.victims[group.start];
+            if victim.is_spared {
+                continue;
+            }
+            let is_with_master = !victim.has_master
+                && (without_master.contains(&victim.application)
+                    || round.stopping.applications.contains_key(&victim.application));
+            let application = victim.application;
+            let has_master = victim.has_master;
+            let was_moved = victim.ground == Ground::Move;
+            let is_spared = !is_with_master
+                && may_return(round, victim)
+                && self.try_to_spare(round, group.clone(), &mut by_node, returns)?;
+            if has_master && is_spared {
+                round.stopping.applications.remove(&application);
+            } else if has_master {
+                without_master.insert(application);
+            }
+            // Those that made way for its new room may now be spared too.
+            if is_spared && was_moved {
+                end = self.victims.len();
+            }
+        }
+        Ok(())
+    }
+
+    /// One victim, or all the masters of an application, which stay or go together.
+    fn group_before(&self, end: usize) -> Range<usize> {
+        let go_together =
+            |a: &Taken, b: &Taken| a.has_master && b.has_master && a.application == b.application;
+        end - self.victims[..end].chunk_by(go_together).next_back().map_or(1, <[_]>::len)..end
+    }
+
+    fn promises_by_node(&self, round: &Round) -> PromisesByNode {
+        let mut by_node = PromisesByNode::default();
+        for (position, promise) in self.promises.iter().enumerate() {
+            if let Some(node) = round.transaction.allocation(promise.entry).node {
+                by_node.entry(node).or_default().push(position);
+            }
+        }
+        by_node
+    }
+
+    fn try_to_spare(
+        &mut self,
+        round: &mut Round,
+        group: Range<usize>,
+        by_node: &mut PromisesByNode,
+        returns: impl Fn(&Member) -> bool,
+    ) -> Result<bool> {
+        let before = round.transaction.checkpoint();
+        let mut returned = SmallVec::<[EntryId; 2]>::new();
+        for victim in &self.victims[group.clone()] {
+            if victim.ground == Ground::Move {
+                for new_room in self.promises.iter().filter(|it| it.moved == Some(victim.id)) {
+                    round.transaction.set_status(new_room.entry, Status::Withdrawn);
+                }
+            }
+            for member in victim.members.iter().filter(|member| returns(member)) {
+                round.transaction.set_status(member.entry, member.status);
+                returned.push(member.entry);
+            }
+        }
+        let outcome = self.make_way_for(round, &returned, by_node);
+        let Ok(Some(relocated)) = outcome else {
+            round.transaction.roll_back(before);
+            return outcome.map(|_| false);
+        };
+        for (position, entry) in relocated {
+            self.promises[position].entry = entry;
+            if let Some(node) = round.transaction.allocation(entry).node {
+                by_node.entry(node).or_default().push(position);
+            }
+        }
+        for victim in &mut self.victims[group] {
+            victim.is_spared = true;
+        }
+        Ok(true)
+    }
+
+    /// Finds other room for the promises that the `returned` containers are in the way of. Returns
+    /// their positions with their new entries, or None if some promise cannot be kept.
+    fn make_way_for(
+        &self,
+        round: &mut Round,
+        returned: &[EntryId],
+        by_node: &PromisesByNode,
+    ) -> Result<Option<Vec<(usize, EntryId)>>> {
+        round.budget.spend(STEPS_PER_CONTAINER * returned.len())?;
+        let mut crowded = SmallVec::<[NodeId; 2]>::new();
+        for &entry in returned {
+            let allocation = round.transaction.allocation(entry);
+            let request = round.rules.candidate(allocation.request);
+            let mut limits = round.transaction.ledger().limits_of(request);
+            if limits.any(|limit| self.is_overpromised(round, limit)) {
+                return Ok(None);
+            }
+            crowded.extend(
+                allocation.node.filter(|&it| self.is_overpromised(round, Account::Node(it))),
+            );
+        }
+        if crowded.is_empty() {
+            return Ok(Some(Vec::new()));
+        }
+
+        let positions = self.to_place_afresh(round, &crowded, by_node);
+        let mut containers = Vec::with_capacity(positions.len());
+        for &position in &positions {
+            let entry = self.promises[position].entry;
+            containers.push(round.transaction.allocation(entry).request);
+            round.transaction.set_status(entry, Status::Withdrawn);
+        }
+        // What is still in the way there belongs to other takers.
+        let is_overpromised =
+            |&node: &NodeId| is_overpromised(round, View::Later, Account::Node(node));
+        if containers.is_empty() || crowded.iter().any(is_overpromised) {
+            return Ok(None);
+        }
+        let Some(room) = vacancy(round, &containers, self.may_use_reserved_room)? else {
+            return Ok(None);
+        };
+        let entries = room.into_iter().map(|it| round.transaction.add(it, Status::Promised));
+        Ok(Some(positions.into_iter().zip(entries).collect()))
+    }
+
+    fn to_place_afresh(
+        &self,
+        round: &Round,
+        crowded: &[NodeId],
+        by_node: &PromisesByNode,
+    ) -> Vec<usize> {
+        let allocation =
+            |position: usize| round.transaction.allocation(self.promises[position].entry);
+        let class = |position| round.classes.of(allocation(position).request);
+        let count = self.promises.len();
+        let mut positions: Vec<_> =
+            if count <= MOST_PLACED_AFRESH && (1..count).any(|it| class(it) != class(0)) {
+                (0..count).collect()
+            } else {
+                let on = |&node: &NodeId| {
+                    let listed = by_node.get(&node).into_iter().flatten().copied();
+                    listed.filter(move |&position| allocation(position).node == Some(node))
+                };
+                crowded.iter().flat_map(on).collect()
+            };
+        positions
+            .retain(|&it| round.transaction.status(self.promises[it].entry) == Status::Promised);
+        positions.sort_unstable();
+        positions.dedup();
+        positions
+    }
+
+    /// A taker that may not use reserved room has a right to it only where it evicts.
+    fn is_overpromised(&self, round: &Round, account: Account) -> bool {
+        is_overpromised(round, View::Later, account)
+            || (!self.may_use_reserved_room
+                && is_overpromised(round, View::LaterUnreserved, account)
+                && self.is_promised_in(round, account)
+                && !self.evicts_in(round, account))
+    }
+
+    fn is_promised_in(&self, round: &Round, account: Account) -> bool {
+        self.promises.iter().any(|promise| is_charged_to(round, promise.entry, account))
+    }
+
+    pub fn evicts_in(&self, round: &Round, account: Account) -> bool {
+        let mut members = self.victims.iter().flat_map(|victim| &victim.members);
+        members.any(|member| {
+            round.transaction.status(member.entry) != member.status
+                && is_charged_to(round, member.entry, account)
+        })
+    }
+}
+
+fn is_charged_to(round: &Round, entry: EntryId, account: Account) -> bool {
+    let allocation = round.transaction.allocation(entry);
+    let limits = round.transaction.ledger().limits_of(round.rules.candidate(allocation.request));
+    limits.chain(allocation.node.map(Account::Node)).any(|own| own == account)
+}
+
+fn is_overpromised(round: &Round, view: View, account: Account) -> bool {
+    let is_checked = |resource| round.rules.calculator.checks(resource);
+    round.transaction.ledger().is_overpromised(view, account, is_checked)
+}
+
+/// Room on nodes that is free or being vacated. What is reserved is the last resort.
+pub fn vacancy(
+    round: &mut Round,
+    containers: &[CandidateId],
+    may_use_reserved_room: bool,
+) -> Result<Option<Allocations>> {
+    if round.transaction.has_reservations() {
+        let beside =
+            round.place_on_nodes(containers, site(round, containers, View::LaterUnreserved))?;
+        if beside.fits() || !may_use_reserved_room {
+            return Ok(beside.allocations());
+        }
+    }
+    Ok(round.place_on_nodes(containers, site(round, containers, View::Later))?.allocations())
+}
+
+/// A container that has been running waits for no better locality.
+pub fn site(round: &Round, containers: &[CandidateId], view: View) -> Site<'static> {
+    let is_moved = |&id: &CandidateId| id >= round.rules.snapshot.candidates.len();
+    if containers.iter().all(is_moved) {
+        Site::best(view).without_delay()
+    } else {
+        Site::best(view)
+    }
+}
