@@ -61,12 +61,10 @@ pub(crate) trait Path {
 }
 
 impl<T> Path for Result<T> {
-    #[inline]
     fn under(self, parent: &str) -> Self {
         self.map_err(|error| error.under(parent))
     }
 
-    #[inline]
     fn at(self, list: &str, index: usize) -> Self {
         self.map_err(|error| error.under(format_args!("{list}[{index}]")))
     }

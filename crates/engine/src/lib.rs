@@ -24,7 +24,6 @@ mod evaluate;
 mod ledger;
 mod limits;
 mod plan;
-mod prefetch;
 mod rank;
 mod resources;
 mod rules;

@@ -42,7 +42,6 @@ macro_rules! limits {
         }
 
         impl Limits {
-            #[inline]
             pub(crate) fn maximum(&self, limit: Limit) -> usize {
                 match limit {
                     $(Limit::$variant => self.$field),+
@@ -88,7 +87,6 @@ limits! {
 }
 
 impl Limits {
-    #[inline]
     pub(crate) fn check(&self, limit: Limit, count: usize, field: &str) -> Result<()> {
         let maximum = self.maximum(limit);
         if count > maximum {

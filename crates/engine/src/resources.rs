@@ -1,7 +1,5 @@
 //! Amounts of resources.
 
-use thin_vec::ThinVec;
-
 /// Memory, cpu, then a request's extended resources in the order of their names.
 pub type ResourceId = u32;
 pub const MEMORY: ResourceId = 0;
@@ -15,11 +13,10 @@ const DENSE: usize = 6;
 pub struct Resources {
     dense: [u64; DENSE],
     /// Sorted by id.
-    sparse: ThinVec<(ResourceId, u64)>,
+    sparse: Vec<(ResourceId, u64)>,
 }
 
 impl Resources {
-    #[inline]
     pub fn get(&self, id: ResourceId) -> u64 {
         match self.dense.get(id as usize) {
             Some(&amount) => amount,
@@ -27,13 +24,11 @@ impl Resources {
         }
     }
 
-    #[inline]
     pub fn set(&mut self, id: ResourceId, amount: u64) {
         self.combine([(id, amount)], |_, given| given);
     }
 
     /// The amounts that are not zero, by id.
-    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (ResourceId, u64)> + Clone {
         // A mask spares a branch on each slot, which would be hard to predict.
         let mut present =
@@ -49,12 +44,10 @@ impl Resources {
         })
     }
 
-    #[inline]
     pub fn ids(&self) -> impl Iterator<Item = ResourceId> + Clone {
         self.iter().map(|(id, _)| id)
     }
 
-    #[inline]
     pub fn is_zero(&self) -> bool {
         self.iter().next().is_none()
     }
@@ -67,7 +60,6 @@ impl Resources {
     }
 
     /// Replaces each amount that `amounts` names by `operation(old, given)`.
-    #[inline]
     pub fn combine(
         &mut self,
         amounts: impl IntoIterator<Item = (ResourceId, u64)>,
@@ -84,7 +76,6 @@ impl Resources {
     }
 
     /// The same for every resource. The operation must leave an amount alone when it is given zero.
-    #[inline]
     pub fn merge(&mut self, other: &Self, mut operation: impl FnMut(u64, u64) -> u64) {
         self.dense
             .iter_mut()
@@ -114,7 +105,6 @@ impl Resources {
 
     /// Validation keeps holdings plus grants below 2^64. Only demand, and cpu under Default, which
     /// is neither checked nor compared, can saturate.
-    #[inline]
     pub fn add(&mut self, other: &Self) {
         self.merge(other, u64::saturating_add);
     }
@@ -124,7 +114,6 @@ impl Resources {
     }
 
     /// Stops at zero: allocation above capacity leaves nothing free. A sum that has saturated stays so.
-    #[inline]
     pub fn subtract(&mut self, other: &Self) {
         self.merge(
             other,
@@ -132,7 +121,6 @@ impl Resources {
         );
     }
 
-    #[inline]
     pub fn minus(&self, other: &Self) -> Self {
         let mut rest = self.clone();
         rest.subtract(other);
@@ -141,7 +129,6 @@ impl Resources {
 }
 
 impl FromIterator<(ResourceId, u64)> for Resources {
-    #[inline]
     fn from_iter<I: IntoIterator<Item = (ResourceId, u64)>>(amounts: I) -> Self {
         let mut resources = Self::default();
         resources.combine(amounts, |_, given| given);
@@ -154,7 +141,6 @@ impl FromIterator<(ResourceId, u64)> for Resources {
 pub struct Caps(pub Vec<(ResourceId, u64)>);
 
 impl Caps {
-    #[inline]
     pub fn get(&self, id: ResourceId) -> Option<u64> {
         let index = self.0.binary_search_by_key(&id, |&(id, _)| id).ok()?;
         Some(self.0[index].1)

@@ -90,7 +90,6 @@ impl<'a> Division<'a> {
     }
 
     /// Those of a queue and its ancestors that have a maximum or a guarantee, and then the root.
-    #[inline]
     fn bounded(&self, queue: QueueId) -> impl Iterator<Item = QueueId> + use<'a> {
         let rules = self.rules;
         let has_bound = |&id: &QueueId| {
@@ -100,7 +99,6 @@ impl<'a> Division<'a> {
     }
 
     /// What a queue may still take of what is asked, up to its maximum. The root's is the cluster.
-    #[inline]
     fn headroom(
         &self,
         queue: QueueId,
@@ -115,7 +113,6 @@ impl<'a> Division<'a> {
     }
 
     /// The same up to its own guarantee, if what is asked is within that.
-    #[inline]
     fn guaranteed_room(
         &self,
         queue: QueueId,

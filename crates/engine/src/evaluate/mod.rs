@@ -10,14 +10,13 @@ use crate::call::{Call, SearchBudget};
 use crate::entitlement;
 use crate::error::Result;
 use crate::ledger::Ledger;
-use crate::prefetch::{AHEAD, prefetch};
 use crate::rules::Rules;
 use crate::rules::calculator::CalculatorKind;
 use crate::rules::eligibility::Refusal;
 use crate::rules::leaf_order::keep_first;
 use crate::rules::locality_waiters::LocalityWaiters;
 use crate::rules::warnings::warnings;
-use crate::snapshot::{Candidate, CandidateId, Numbering, Snapshot};
+use crate::snapshot::{CandidateId, Numbering, Snapshot};
 
 pub fn evaluate(request: &api::EvaluateRequest, call: &Call) -> Result<api::EvaluateResponse> {
     let with_ids = |ids: &[&str], rest| api::Ordering {
@@ -110,10 +109,6 @@ fn judge_all<'a>(rules: &Rules<'a>, ledger: &Ledger, budget: &SearchBudget) -> R
         (Vec::with_capacity(candidates.len()), Vec::new(), Vec::new());
     for (id, candidate) in candidates.iter().enumerate() {
         budget.call.tick(id)?;
-        if let Some(node) = candidates.get(id + AHEAD).and_then(Candidate::proposed_node) {
-            prefetch(&rules.snapshot.nodes.all[node]);
-            prefetch(ledger.node(node));
-        }
         match rules.check(ledger, id, candidate.proposed_node()) {
             Ok(()) => passed.push(id),
             Err(refusal) => {

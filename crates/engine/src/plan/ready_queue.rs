@@ -17,7 +17,6 @@ use super::watches::{Watcher, Watches};
 use crate::call::Call;
 use crate::error::Result;
 use crate::ledger::{Grant, Grants, Ledger};
-use crate::prefetch::{AHEAD, prefetch};
 use crate::resources::ResourceId;
 use crate::rules::Rules;
 use crate::rules::leaf_order::{Ask, AskId, LeafOrder};
@@ -104,7 +103,6 @@ impl<'a> ReadyQueue<'a> {
         };
         let mut last_of_shape = vec![None; shapes.count];
         for ask in 0..ready.leaves.asks.len() {
-            ready.prefetch(ask + AHEAD, &round.cluster);
             let (id, candidate) = (ready.leaves.asks[ask].candidate, ready.candidate(ask));
             let kind = |of: &Candidate| (of.application, of.rank, of.master);
             let is_replica = candidate.is_plain() && !candidate.in_gang;
@@ -189,16 +187,6 @@ impl<'a> ReadyQueue<'a> {
         self.rules.candidate(self.leaves.asks[ask].candidate)
     }
 
-    #[inline]
-    fn prefetch(&self, ask: AskId, cluster: &Placer) {
-        if let Some(&Ask { candidate: id, .. }) = self.leaves.asks.get(ask) {
-            prefetch(self.rules.candidate(id));
-            prefetch(&cluster.remaining[id]);
-            prefetch(&self.ruled_out[id]);
-            cluster.shapes.prefetch(id);
-        }
-    }
-
     /// Puts an ask in line.
     #[inline]
     fn enter(&mut self, ask: AskId) {
@@ -273,7 +261,6 @@ impl<'a> ReadyQueue<'a> {
         round: &mut Round,
     ) -> Result<Option<Example>> {
         let (ask, hint) = (self.leaves.asks[id], before.and_then(|before| before.grants.first()));
-        self.prefetch(id + 1, &round.cluster);
         let unit = self.gangs.unit(&ask.candidate);
         let is_met = round.is_met(ask);
         let readiness = match is_met || self.ruled_out[unit[0]] {

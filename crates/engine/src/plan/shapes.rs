@@ -13,7 +13,6 @@ use super::node_sets::{NodeSet, NodeSets};
 use crate::call::SearchBudget;
 use crate::error::Result;
 use crate::ledger::Ledger;
-use crate::prefetch::prefetch;
 use crate::rules::Rules;
 use crate::rules::eligibility::Skip;
 use crate::snapshot::{Candidate, CandidateId, LocationId, NodeId, sorted_set};
@@ -174,11 +173,6 @@ impl<'a> Shapes<'a> {
                 false => self.sets.racks[group.set].iter().copied().for_each(mark),
             }
         }
-    }
-
-    #[inline]
-    pub fn prefetch(&self, id: CandidateId) {
-        prefetch(&self.of_candidate[id]);
     }
 
     #[inline]

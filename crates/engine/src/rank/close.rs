@@ -41,7 +41,6 @@ impl<'a> CloseSorter<'a> {
     }
 
     /// Only the `wanted` first rows are defined afterwards.
-    #[inline]
     pub fn sort(&mut self, rows: &mut [u32], wanted: usize) -> Result<()> {
         // Identical rows had one estimate, so they are still in row order.
         if self.table.are_identical(rows) { Ok(()) } else { self.sort_exactly(rows, wanted) }
@@ -106,7 +105,6 @@ impl<'a> CloseSorter<'a> {
 type Fraction = (u64, u128);
 
 /// `share - pivot`, times the pivot's denominator, with a relative error of a few 2^-53.
-#[inline]
 fn difference((amount, denominator): Fraction, (pivot, pivot_denominator): Fraction) -> f64 {
     let (own_high, own) = product(amount.into(), pivot_denominator).into_words();
     let (other_high, other) = product(pivot.into(), denominator).into_words();

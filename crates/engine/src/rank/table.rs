@@ -87,20 +87,17 @@ impl<'a> Table<'a> {
         table
     }
 
-    #[inline]
     pub fn weight(&self, row: u32) -> u32 {
         self.weights.get(row as usize).copied().unwrap_or(1)
     }
 
     /// Fills `terms`, which has a place for each column.
-    #[inline]
     pub fn copy_row(&self, row: u32, terms: &mut [Term]) {
         for (term, &(id, amounts)) in terms.iter_mut().zip(&self.columns) {
             *term = (id, amounts[row as usize] as u64);
         }
     }
 
-    #[inline]
     pub fn are_identical(&self, rows: &[u32]) -> bool {
         fn all_equal<T: PartialEq>(column: &[T], rows: &[u32]) -> bool {
             column.is_empty()

@@ -1,7 +1,6 @@
 //! The Default and Dominant calculators: the one definition of "holds less".
 
 use std::cmp::Ordering;
-use std::hint::select_unpredictable;
 
 use ethnum::U256;
 use schedpolicy_api as api;
@@ -9,7 +8,6 @@ use smallvec::SmallVec;
 
 use crate::error::{Result, known_enum};
 use crate::resources::{CPU, MEMORY, ResourceId, Resources};
-use crate::tournament::Estimate;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CalculatorKind {
@@ -47,20 +45,6 @@ pub struct ShareKey<A = u64> {
     pub terms: SmallVec<[Term<A>; 3]>,
 }
 
-impl<A> ShareKey<A> {
-    /// Its place by [`Calculator::compare`], behind a tier of at most 35 bits.
-    #[inline]
-    pub fn estimate(&self, tier: u64) -> Estimate {
-        Estimate::new(tier << 1 | u64::from(self.weight == 0), self.estimate)
-    }
-
-    /// The same by its first term alone.
-    #[inline]
-    pub fn estimate_of_dominant(&self) -> Estimate {
-        Estimate::new(0, self.estimate)
-    }
-}
-
 /// A numerator and a denominator, compared exactly.
 #[derive(Clone, Copy, Eq)]
 pub struct Fraction(pub u128, pub u128);
@@ -70,7 +54,6 @@ impl Fraction {
 }
 
 impl Ord for Fraction {
-    #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         match self.1 == other.1 {
             true => self.0.cmp(&other.0),
@@ -80,14 +63,12 @@ impl Ord for Fraction {
 }
 
 impl PartialOrd for Fraction {
-    #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
 impl PartialEq for Fraction {
-    #[inline]
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
@@ -119,19 +100,16 @@ impl Calculator {
         Self { kind, divisors, empty_cluster, checks_cpu: kind == CalculatorKind::Dominant }
     }
 
-    #[inline]
     pub fn divisor(&self, id: ResourceId) -> u64 {
         self.divisors[id as usize]
     }
 
     /// What a term of a holder with this weight is divided by. It fits in 95 bits.
-    #[inline]
     pub fn denominator(&self, id: ResourceId, weight: u32) -> u128 {
         u128::from(self.divisor(id)) * u128::from(weight.max(1))
     }
 
     /// Whether this resource must fit. As in YARN, Default never checks cpu.
-    #[inline]
     pub fn checks(&self, id: ResourceId) -> bool {
         id != CPU || self.checks_cpu
     }
@@ -142,7 +120,6 @@ impl Calculator {
     }
 
     /// `amounts` come in the order of their ids.
-    #[inline]
     pub fn key<A: Amount>(
         &self,
         amounts: impl Iterator<Item = Term<A>>,
@@ -154,7 +131,6 @@ impl Calculator {
     }
 
     /// The same in place, which spares a copy.
-    #[inline]
     pub fn set_key<A: Amount>(
         &self,
         key: &mut ShareKey<A>,
@@ -176,29 +152,14 @@ impl Calculator {
     }
 
     /// Puts one holder's terms, which come in the order of their ids, in the order in which they count.
-    #[inline]
     pub fn sort_terms<A: Amount>(&self, terms: &mut [Term<A>]) {
-        let larger_first = |a: Term<A>, b: Term<A>| self.compare_terms((b, 1), (a, 1));
-        // Which share is larger is a coin toss, so the usual few are sorted without branches.
-        let order = |a: &mut Term<A>, b: &mut Term<A>| {
-            (*a, *b) = select_unpredictable(larger_first(*a, *b).is_gt(), (*b, *a), (*a, *b))
-        };
-        match terms {
-            _ if self.empty_cluster => {}
-            [] | [_] => {}
-            [a, b] => order(a, b),
-            [a, b, c] => {
-                order(a, b);
-                order(b, c);
-                order(a, b);
-            }
-            _ => terms.sort_by(|&a, &b| larger_first(a, b)),
+        if !self.empty_cluster {
+            terms.sort_by(|&a, &b| self.compare_terms((b, 1), (a, 1)));
         }
     }
 
     /// 1. Weight 0 goes after every positive weight.
     /// 2. The terms.
-    #[inline]
     pub fn compare<A: Amount>(&self, a: &ShareKey<A>, b: &ShareKey<A>) -> Ordering {
         (a.weight == 0).cmp(&(b.weight == 0)).then_with(|| {
             match are_far_apart(a.estimate, b.estimate) {
@@ -242,7 +203,6 @@ impl Calculator {
 }
 
 /// Whether two estimates, which are not negative, differ by more than their rounding can explain.
-#[inline]
 fn are_far_apart(a: f64, b: f64) -> bool {
     a.to_bits().abs_diff(b.to_bits()) > 1 << 12
 }
@@ -250,12 +210,10 @@ fn are_far_apart(a: f64, b: f64) -> bool {
 pub const TWO_TO_THE_64: f64 = (1_u128 << 64) as f64;
 
 /// Much faster than `as f64`, which is a library call, and within two roundings of it.
-#[inline]
 pub fn to_float(number: u128) -> f64 {
     (number >> 64) as u64 as f64 * TWO_TO_THE_64 + number as u64 as f64
 }
 
-#[inline]
 pub fn product(a: u128, b: u128) -> U256 {
     let (low, high) = a.carrying_mul(b, 0);
     U256::from_words(high, low)

@@ -12,7 +12,6 @@ use super::order::{ApplicationKey, CandidateKey, Precedence};
 use crate::call::Call;
 use crate::error::Result;
 use crate::ledger::Ledger;
-use crate::prefetch::{AHEAD, prefetch};
 use crate::snapshot::{ApplicationId, CandidateId, Locality, QueueId, Snapshot};
 use crate::tournament::Tournament;
 
@@ -41,7 +40,6 @@ struct ApplicationAsks {
 }
 
 impl ApplicationAsks {
-    #[inline]
     fn first(&self) -> Option<AskId> {
         self.passed.peek().map(|ask| ask.0 as AskId).or(self.rest.clone().next())
     }
@@ -75,7 +73,6 @@ impl<'a> LeafOrder<'a> {
             keys.clear();
             keys.reserve(end - start);
             for position in std::mem::replace(&mut start, end)..end {
-                ids.get(position + AHEAD).inspect(|&&id| prefetch(rules.candidate(id as usize)));
                 let id = ids[position] as CandidateId;
                 for &locality in localities(id) {
                     keys.push(rules.candidate_key(id, locality, false));
@@ -125,12 +122,10 @@ impl<'a> LeafOrder<'a> {
     }
 
     /// The first ask in line in a leaf.
-    #[inline]
     pub fn first(&self, leaf: QueueId) -> Option<AskId> {
         self.applications[self.leaves[leaf].winner()?].first()
     }
 
-    #[inline]
     pub fn set_in_line(&mut self, ask: AskId, is_in_line: bool) {
         let application = self.asks[ask].application as ApplicationId;
         self.asks[ask].is_in_line = is_in_line;
@@ -140,7 +135,6 @@ impl<'a> LeafOrder<'a> {
         self.find_first(application);
     }
 
-    #[inline]
     fn find_first(&mut self, application: ApplicationId) {
         let (own, asks) = (&mut self.applications[application], &self.asks);
         while own.passed.peek().is_some_and(|first| !asks[first.0 as AskId].is_in_line) {
@@ -169,7 +163,7 @@ impl<'a> LeafOrder<'a> {
         };
         let ApplicationAsks { precedence, slot, .. } = self.applications[id];
         let leaf = &mut self.leaves[self.rules.snapshot.applications[id].queue];
-        let item = precedence.map(|_| (self.rules.estimate_application(&key(id)), id));
+        let item = precedence.map(|_| id);
         leaf.set(slot, item, |a, b| self.rules.compare_applications(&key(a), &key(b)).order);
     }
 }

@@ -9,7 +9,6 @@ use super::Rules;
 use super::calculator::ShareKey;
 use super::guarantee::Ratio;
 use crate::snapshot::{ApplicationId, Candidate, CandidateId, Locality, Numbering, QueueId};
-use crate::tournament::Estimate;
 
 #[derive(Clone, Copy)]
 pub struct Decision {
@@ -18,7 +17,6 @@ pub struct Decision {
 }
 
 impl Decision {
-    #[inline]
     fn by(rule: Rule, order: Ordering) -> Self {
         Self { order, rule }
     }
@@ -54,7 +52,6 @@ pub struct Precedence {
 }
 
 impl Precedence {
-    #[inline]
     pub fn of(candidate: &Candidate, has_reservation: bool) -> Self {
         let Candidate { priority, completes_gang, .. } = *candidate;
         Self { priority, completes_gang, has_reservation }
@@ -63,7 +60,6 @@ impl Precedence {
     /// 1. Larger priority;
     /// 2. it completes a gang;
     /// 3. it has a reservation.
-    #[inline]
     fn compare(self, other: Self) -> Decision {
         Decision::by(Rule::Priority, other.priority.cmp(&self.priority))
             .then(Rule::StartedGang, || other.completes_gang.cmp(&self.completes_gang))
@@ -99,7 +95,6 @@ impl<'a> Rules<'a> {
     /// 4. if within, the lower ratio;
     /// 5. smaller share;
     /// 6. name.
-    #[inline]
     pub fn compare_queues(&self, a: &QueueKey, b: &QueueKey) -> Decision {
         Decision::by(Rule::QueueGuarantee, b.within.is_some().cmp(&a.within.is_some()))
             .then(Rule::QueuePriority, || b.priority.cmp(&a.priority))
@@ -111,24 +106,11 @@ impl<'a> Rules<'a> {
             .then(Rule::QueueName, || a.queue.cmp(&b.queue))
     }
 
-    /// Its place by the first five of those.
-    #[inline]
-    pub fn estimate_queue(&self, key: &QueueKey) -> Estimate {
-        let priority = Estimate::tier_of(key.priority);
-        let tier =
-            u64::from(key.within.is_none()) << 33 | priority << 1 | u64::from(!key.has_reservation);
-        match key.within {
-            Some(ratio) => Estimate::new(tier << 1, ratio.used as f64 / ratio.guaranteed as f64),
-            None => key.share.estimate(tier),
-        }
-    }
-
     /// Two applications of one leaf:
     /// 1. precedence;
     /// 2. smaller share, unless the queue is FIFO;
     /// 3. submitted earlier;
     /// 4. id.
-    #[inline]
     pub fn compare_applications(&self, a: &ApplicationKey, b: &ApplicationKey) -> Decision {
         let application = |key: &ApplicationKey| &self.snapshot.applications[key.application];
         let by_share = || match self.snapshot.queues[application(a).queue].fifo {
@@ -142,19 +124,6 @@ impl<'a> Rules<'a> {
                 application(a).submitted.cmp(&application(b).submitted)
             })
             .then(Rule::ApplicationId, || application(a).id.cmp(application(b).id))
-    }
-
-    /// Its place by the first two of those.
-    #[inline]
-    pub fn estimate_application(&self, key: &ApplicationKey) -> Estimate {
-        let Precedence { priority, completes_gang, has_reservation } = key.precedence;
-        let tier = Estimate::tier_of(priority) << 2
-            | u64::from(!completes_gang) << 1
-            | u64::from(!has_reservation);
-        match self.snapshot.queues[self.snapshot.applications[key.application].queue].fifo {
-            true => Estimate::new(tier, 0.0),
-            false => key.share.estimate(tier),
-        }
     }
 
     /// Two candidates of one application:
@@ -186,7 +155,6 @@ impl<'a> Rules<'a> {
             })
     }
 
-    #[inline]
     pub fn candidate_key(
         &self,
         id: CandidateId,
@@ -198,7 +166,6 @@ impl<'a> Rules<'a> {
         CandidateKey { id, candidate, locality, precedence, size: self.size_of(candidate) }
     }
 
-    #[inline]
     pub fn size_of(&self, candidate: &Candidate) -> ShareKey {
         self.calculator.key(candidate.resources.iter(), 1)
     }

@@ -55,7 +55,6 @@ impl<'a> QueueOrder<'a> {
         })
     }
 
-    #[inline]
     pub fn first_leaf(&self) -> Option<QueueId> {
         self.first_below(ROOT)
     }
@@ -64,7 +63,6 @@ impl<'a> QueueOrder<'a> {
         self.standings[queue].first_leaf.is_some()
     }
 
-    #[inline]
     fn first_below(&self, queue: QueueId) -> Option<QueueId> {
         match self.children[queue].winner() {
             Some(child) => self.standings[child].first_leaf,
@@ -89,7 +87,6 @@ impl<'a> QueueOrder<'a> {
     }
 
     /// Puts one queue in its place among its siblings, at the share that it had.
-    #[inline]
     pub fn reorder(&mut self, id: QueueId, ledger: &Ledger) {
         let leaf = self.first_below(id);
         let of_child = self.children[id].winner().and_then(|child| self.standings[child].within);
@@ -107,7 +104,7 @@ impl<'a> QueueOrder<'a> {
             QueueKey { queue, priority, within, has_reservation, share: self.shares.of(queue) }
         };
         let compare = |a, b| self.rules.compare_queues(&key(a), &key(b)).order;
-        let item = leaf.map(|_| (self.rules.estimate_queue(&key(id)), id));
+        let item = leaf.map(|_| id);
         self.children[parent].set(slot, item, compare);
     }
 

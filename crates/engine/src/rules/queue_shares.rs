@@ -6,8 +6,6 @@
 
 use std::cmp::Reverse;
 
-use ethnum::U256;
-
 use super::Rules;
 use super::calculator::{CalculatorKind, Fraction, ShareKey, product};
 use crate::call::SearchBudget;
@@ -15,7 +13,7 @@ use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::resources::ResourceId;
 use crate::snapshot::{Queue, QueueId};
-use crate::tournament::{Estimate, Tournament};
+use crate::tournament::Tournament;
 
 pub const FRACTION_BITS: u32 = 64;
 
@@ -116,7 +114,6 @@ impl<'a> QueueShares<'a> {
     }
 
     /// In units of 2^-[`FRACTION_BITS`].
-    #[inline]
     pub fn of(&self, queue: QueueId) -> &ShareKey<u128> {
         &self.holdings[queue].share
     }
@@ -174,8 +171,7 @@ impl<'a> QueueShares<'a> {
         if let Some(siblings) = &mut self.sums[queue.parent] {
             holding.level = is_servable.then(|| holding.measure(self.rules));
             holding.is_scaled = holding.level.is_some_and(|own| own > siblings.level);
-            let item = is_servable
-                .then(|| (holding.share.estimate(Estimate::tier_of(queue.priority)), id));
+            let item = is_servable.then_some(id);
             siblings.add(id, holdings);
             let key = |id: QueueId| {
                 let Holding { share, level, priority, .. } = &holdings[id];
@@ -199,7 +195,10 @@ impl Holding {
             let part = &mut self.parts[id as usize];
             let of_dominant = match amount - part.covered {
                 rest if (id, rest) == (dominant_id, dominant) => 1 << FRACTION_BITS,
-                rest => ratio(product(rest, divisor(dominant_id)), product(dominant, divisor(id))),
+                rest => {
+                    let numerator = product(rest, divisor(dominant_id)) << FRACTION_BITS;
+                    (numerator / product(dominant, divisor(id))).as_u128()
+                }
             };
             part.per_level = of_dominant * u128::from(self.share.weight.max(1));
         }
@@ -208,7 +207,6 @@ impl Holding {
 }
 
 impl ScaledSum {
-    #[inline]
     fn count(&mut self, child: &Holding, change: impl Fn(u128, u128) -> u128) {
         for (sum, part) in self.parts.iter_mut().zip(&child.parts) {
             sum.covered = change(sum.covered, part.covered);
@@ -226,14 +224,9 @@ impl ScaledSum {
         let (child, slot) = (&holdings[id], id - self.first_child);
         self.count(child, u128::wrapping_add);
         let by_level = |a: QueueId, b: QueueId| holdings[a].level.cmp(&holdings[b].level);
-        let estimate = child.share.estimate_of_dominant();
         let is_unscaled = child.level.is_some() && !child.is_scaled;
-        self.lowest_scaled.set(slot, child.is_scaled.then_some((estimate, id)), by_level);
-        self.highest_unscaled.set(
-            slot,
-            is_unscaled.then_some((estimate.reversed(), id)),
-            |a, b| by_level(b, a),
-        );
+        self.lowest_scaled.set(slot, child.is_scaled.then_some(id), by_level);
+        self.highest_unscaled.set(slot, is_unscaled.then_some(id), |a, b| by_level(b, a));
     }
 
     /// Returns how many children pass from scaled to unscaled, or back.
@@ -260,43 +253,7 @@ impl ScaledSum {
         if per_level == 0 {
             return amount;
         }
-        let share = match product(per_level, level) >> FRACTION_BITS {
-            small if *small.high() == 0 => small.as_u128() / denominator,
-            large => (large / denominator).as_u128(),
-        };
+        let share = ((product(per_level, level) >> FRACTION_BITS) / denominator).as_u128();
         amount.saturating_add(share * u128::from(capacity))
-    }
-}
-
-/// `part / whole` in units of 2^-64, rounded down, for `part <= whole < 2^191`. The result is one digit of a
-/// long division, which is much faster than `U256`'s general one.
-#[inline]
-fn ratio(part: U256, whole: U256) -> u128 {
-    let shift = whole.leading_zeros();
-    let mut digit = (part << shift).high() / ((whole << shift).high() >> 64);
-    let mut taken = whole.wrapping_mul(digit.into());
-    while taken > part << FRACTION_BITS {
-        (digit, taken) = (digit - 1, taken - whole);
-    }
-    digit
-}
-
-#[cfg(test)]
-mod tests {
-    use rand::{RngExt, SeedableRng, rngs::StdRng};
-
-    use super::*;
-
-    #[test]
-    fn a_ratio_is_the_exact_quotient_rounded_down() {
-        let mut random = StdRng::seed_from_u64(1);
-        for _ in 0..20_000 {
-            let bits = U256::from_words(random.random(), random.random());
-            let bits = [bits, U256::MAX, U256::ONE << 255 | bits >> 64][random.random_range(0..3)];
-            let whole = (bits >> random.random_range(65..256_u32)).max(U256::ONE);
-            for part in [U256::ZERO, whole - 1, whole, bits % whole, whole / 3] {
-                assert_eq!(U256::new(ratio(part, whole)), (part << 64) / whole, "{part} / {whole}");
-            }
-        }
     }
 }

@@ -165,18 +165,15 @@ impl<'a> Snapshot<'a> {
         self.queues.len() > 1
     }
 
-    #[inline]
     pub fn application_of(&self, candidate: &Candidate) -> &Application<'a> {
         &self.applications[candidate.application]
     }
 
-    #[inline]
     pub fn leaf_of(&self, candidate: &Candidate) -> QueueId {
         self.application_of(candidate).queue
     }
 
     /// The queue and its ancestors, without the root.
-    #[inline]
     pub fn path(&self, queue: QueueId) -> impl Iterator<Item = QueueId> + Clone {
         std::iter::successors(Some(queue), |&id| Some(self.queues[id].parent))
             .take_while(|&id| id != ROOT)
@@ -192,7 +189,6 @@ impl<'a> Snapshot<'a> {
 }
 
 /// Adds `amounts` to a sum that the API's int64 must be able to hold.
-#[inline]
 fn accumulate(
     sum: &mut Resources,
     amounts: &Resources,
@@ -214,7 +210,6 @@ fn accumulate(
 }
 
 /// Checks an id or a name; `is_new` says that it was not seen before.
-#[inline]
 fn check_name(field: &str, name: &str, is_new: bool) -> Result<()> {
     if name.is_empty() {
         Err(Error::empty(field))

@@ -96,7 +96,6 @@ impl<'a> ResourceNames<'a> {
         Ok(())
     }
 
-    #[inline]
     pub fn device_amount(&self, resources: &Resources) -> u64 {
         self.device.map_or(0, |id| resources.get(id))
     }
@@ -105,12 +104,10 @@ impl<'a> ResourceNames<'a> {
         self.shared.len()
     }
 
-    #[inline]
     pub fn name(&self, id: ResourceId) -> &'a str {
         STANDARD.get(id as usize).unwrap_or_else(|| &self.extended[id as usize - STANDARD.len()])
     }
 
-    #[inline]
     pub fn id(&self, extended_name: &str) -> Result<ResourceId> {
         match self.extended.binary_search(&extended_name) {
             Ok(index) => Ok((STANDARD.len() + index) as ResourceId),
@@ -171,7 +168,6 @@ impl<'a> ResourceNames<'a> {
     }
 }
 
-#[inline]
 pub fn non_negative(amount: i64) -> Result<u64> {
     u64::try_from(amount).map_err(|_| Error::invalid("", format!("{amount} is negative")))
 }

@@ -37,20 +37,17 @@ pub struct NodeResources {
 }
 
 impl NodeResources {
-    #[inline]
     pub fn free(&self, id: ResourceId) -> u64 {
         self.capacity.get(id).saturating_sub(self.held.get(id))
     }
 
     /// The most of a resource that one container could take.
-    #[inline]
     pub fn headroom(&self, id: ResourceId, names: &ResourceNames) -> u64 {
         let devices = self.devices.as_ref().filter(|_| names.device == Some(id));
         devices.map_or(u64::MAX, |devices| devices.largest_request()).min(self.free(id))
     }
 
     /// The `wished` devices if they can take the container, or else the tightest.
-    #[inline]
     pub fn devices_for(
         &self,
         asked: &Resources,
@@ -67,7 +64,6 @@ impl NodeResources {
         }
     }
 
-    #[inline]
     pub fn add(&mut self, asked: &Resources, set: DeviceSet, names: &ResourceNames) {
         self.held.add(asked);
         if let Some(devices) = &mut self.devices {
@@ -75,7 +71,6 @@ impl NodeResources {
         }
     }
 
-    #[inline]
     pub fn subtract(&mut self, asked: &Resources, set: DeviceSet, names: &ResourceNames) {
         self.held.subtract(asked);
         if let Some(devices) = &mut self.devices {
@@ -86,13 +81,11 @@ impl NodeResources {
 
 impl Node<'_> {
     /// Schedulable and not excluded.
-    #[inline]
     pub fn is_open(&self) -> bool {
         self.schedulable && self.excluded_by.is_none()
     }
 
     /// The entry that names this node, or else its rack.
-    #[inline]
     pub fn entry_in(&self, sorted: &[LocationId]) -> Option<LocationId> {
         let listed = |location: &LocationId| sorted.binary_search(location).is_ok();
         Some(self.location).filter(listed).or(self.rack.filter(listed))
@@ -240,23 +233,19 @@ impl<'a> Nodes<'a> {
         }
     }
 
-    #[inline]
     pub fn location(&self, name: &str) -> Option<LocationId> {
         self.location_ids.get(name).copied()
     }
 
-    #[inline]
     pub fn location_name(&self, location: LocationId) -> &'a str {
         self.locations[location as usize].name
     }
 
-    #[inline]
     pub fn find(&self, name: &str) -> Option<NodeId> {
         self.locations[self.location(name)? as usize].node
     }
 
     /// With no nodes, every name is the pool's.
-    #[inline]
     pub fn find_or_pool(&self, name: &str) -> Option<NodeId> {
         if self.all.is_empty() { Some(POOL) } else { self.find(name) }
     }

@@ -108,7 +108,6 @@ pub fn read<'a>(
 }
 
 /// Counts a holding and its master's part, each with its field's name, in a leaf and above it.
-#[inline]
 pub fn hold(
     queues: &mut [Queue],
     leaf: QueueId,

@@ -14,7 +14,6 @@ pub const SECOND: Nanos = 1_000_000_000;
 /// The years 1 to 9999, as protobuf defines them.
 const VALID_SECONDS: RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
 
-#[inline]
 pub fn read(field: &str, time: &Option<api::Timestamp>) -> Result<Option<Nanos>> {
     let Some(api::Timestamp { seconds, nanos }) = *time else { return Ok(None) };
     join(seconds, nanos, VALID_SECONDS)
@@ -27,7 +26,6 @@ pub fn read_duration(field: &str, duration: api::Duration) -> Result<Nanos> {
         .ok_or_else(|| Error::invalid(field, "is negative or malformed"))
 }
 
-#[inline]
 fn join(seconds: i64, nanos: i32, valid_seconds: RangeInclusive<i64>) -> Option<Nanos> {
     let valid = valid_seconds.contains(&seconds) && (0..SECOND).contains(&Nanos::from(nanos));
     valid.then(|| Nanos::from(seconds) * SECOND + Nanos::from(nanos))

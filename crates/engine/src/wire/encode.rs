@@ -49,7 +49,6 @@ pub fn response(
     Ok(())
 }
 
-#[inline]
 fn append_field(field: u32, bytes: &[u8], output: &mut Vec<u8>) {
     encode_key(field, WireType::LengthDelimited, output);
     encode_varint(bytes.len() as u64, output);

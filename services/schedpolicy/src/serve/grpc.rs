@@ -2,10 +2,8 @@
 //! drives hyper itself, because tonic's cannot reload certificates or close a stalled connection.
 
 use std::convert::Infallible;
-use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -28,7 +26,6 @@ use tower::ServiceExt;
 use tracing::debug;
 
 use super::Flags;
-use super::batched::Batched;
 use super::listener::{Closing, Connection};
 use super::tls::{self, Tls};
 
@@ -136,7 +133,6 @@ impl Server {
         peer: Arc<Peer>,
     ) -> Option<Closing> {
         let route = hyper::service::service_fn(|request| self.clone().route(request, peer.clone()));
-        let [stream, mut written] = Batched::pair(stream);
         let mut connection = pin!(
             http2::Builder::new(TokioExecutor::new())
                 .max_concurrent_streams(MAX_STREAMS)
@@ -151,18 +147,12 @@ impl Server {
                 .serve_connection(TokioIo::new(stream), route)
         );
         let mut retire = pin!(timeout(self.max_age, self.stopping.cancelled()));
-        let (mut checks, mut retired_at) = (interval(CHECK_PERIOD), None::<Instant>);
+        let mut checks = interval(CHECK_PERIOD);
+        let mut retired_at = None::<Instant>;
         loop {
-            let ended = poll_fn(|context| {
-                let may_grow = || peer.calls_concurrently();
-                match (connection.as_mut().poll(context), written.poll_send(context, may_grow)) {
-                    (Poll::Ready(_), _) | (_, Poll::Ready(Err(_))) => Poll::Ready(()),
-                    _ => Poll::Pending,
-                }
-            });
             tokio::select! {
                 biased;
-                () = ended => return None,
+                _ = connection.as_mut() => return None,
                 _ = &mut retire, if retired_at.is_none() => {
                     connection.as_mut().graceful_shutdown();
                     retired_at = Some(Instant::now());

@@ -1,6 +1,5 @@
 //! `serve`: wiring, start and shutdown.
 
-mod batched;
 mod flags;
 mod grpc;
 mod listener;

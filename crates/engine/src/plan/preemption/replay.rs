@@ -14,7 +14,7 @@ use crate::resources::Resources;
 use crate::rules::Rules;
 use crate::rules::calculator::ShareKey;
 use crate::snapshot::{QueueId, ROOT};
-use crate::tournament::{Estimate, Tournament};
+use crate::tournament::Tournament;
 
 /// One bit for each level of queues, the top level's first: set where a unit is beyond the guarantee.
 pub type Beyond = u64;
@@ -188,12 +188,7 @@ impl<'a> Replay<'a> {
             key(a).cmp(&key(b)).then_with(by_share).then(a.cmp(&b))
         };
         let slot = id - snapshot.queues[queue.parent].children.start;
-        // An estimate has room for the bits of three levels.
-        let estimate = |beyond| match queue.depth {
-            ..=3 => self.shares[id].estimate(beyond << 32 | Estimate::tier_of(queue.priority)),
-            _ => Estimate::default(),
-        };
-        let item = key(id).0.map(|beyond| (estimate(beyond), id));
+        let item = key(id).0.map(|_| id);
         self.children[queue.parent].set(slot, item, compare);
     }
 }
