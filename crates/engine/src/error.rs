@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::Limit;
+use crate::{Limit, Limits};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -52,6 +52,22 @@ impl Error {
         }
         self
     }
+}
+
+impl Limits {
+    /// Refuses a `count` of `field` that is over a limit.
+    pub(crate) fn check(&self, limit: Limit, count: usize, field: &str) -> Result<()> {
+        let maximum = self.maximum(limit);
+        if count > maximum {
+            return Err(over_limit(field, limit, maximum));
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn over_limit(field: &str, limit: Limit, maximum: usize) -> Error {
+    Error::OverLimit { field: field.to_owned(), limit, maximum }
 }
 
 /// Builds an error's path on its way out, so that valid requests pay nothing for paths.

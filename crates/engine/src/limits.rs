@@ -1,7 +1,5 @@
 //! Every limit on a request, with its default. `docs/limits.md` is checked against this file.
 
-use crate::error::{Error, Result};
-
 macro_rules! limits {
     ($($(#[doc = $doc:literal])+ $variant:ident $field:ident $variable:literal = $default:expr,)+) => {
         /// What a request may hold or cost. Past a limit it is refused whole.
@@ -84,19 +82,4 @@ limits! {
     Containers max_containers "SCHEDPOLICY_MAX_CONTAINERS" = 1_000_000,
     /// Nodes, constraints and queues that a call may look at while it searches
     SearchSteps max_search_steps "SCHEDPOLICY_MAX_SEARCH_STEPS" = 500_000_000,
-}
-
-impl Limits {
-    pub(crate) fn check(&self, limit: Limit, count: usize, field: &str) -> Result<()> {
-        let maximum = self.maximum(limit);
-        if count > maximum {
-            return Err(over(field, limit, maximum));
-        }
-        Ok(())
-    }
-}
-
-#[cold]
-fn over(field: &str, limit: Limit, maximum: usize) -> Error {
-    Error::OverLimit { field: field.to_owned(), limit, maximum }
 }

@@ -1,6 +1,5 @@
 //! The rules of `docs/rules.md` that `Evaluate`, `Plan` and entitlements share.
 
-pub mod blacklist;
 pub mod calculator;
 pub mod eligibility;
 mod failures;

@@ -3,12 +3,13 @@
 use foldhash::{HashMap, HashMapExt};
 use schedpolicy_api as api;
 
+use super::blacklist::Blacklist;
+use super::failing_nodes::FailurePolicy;
 use super::time::{self, NEVER, Nanos};
 use super::{Nodes, Numbering, Queue, QueueId, ROOT, ResourceNames, check_name, queues};
 use crate::call::Call;
 use crate::error::{Error, Path, Result, quoted};
 use crate::resources::Resources;
-use crate::rules::blacklist::{Blacklist, FailurePolicy};
 
 pub type ApplicationId = usize;
 

@@ -1,8 +1,10 @@
 //! Validates a request and turns its names into small integers.
 
 mod applications;
+mod blacklist;
 mod candidates;
 mod containers;
+mod failing_nodes;
 mod names;
 mod nodes;
 mod queues;
@@ -23,7 +25,7 @@ use crate::Limit;
 use crate::call::Call;
 use crate::error::{Error, Path, Result};
 use crate::resources::Resources;
-use crate::rules::blacklist::FailurePolicy;
+use failing_nodes::FailurePolicy;
 
 pub struct Snapshot<'a> {
     pub names: ResourceNames<'a>,

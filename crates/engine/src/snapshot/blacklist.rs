@@ -1,60 +1,14 @@
 //! An application's blacklist after its updates (YARN-771), and the nodes that its failures close.
 //! The work follows the length of the lists, never the number of nodes.
 
-use std::cmp::Reverse;
-
 use schedpolicy_api as api;
 use smallvec::SmallVec;
 
+use super::failing_nodes::FailurePolicy;
+use super::time::{self, Nanos};
+use super::{LocationId, NodeId, Nodes, check_closable, check_not_empty, sorted_set};
 use crate::call::Call;
-use crate::error::{Error, Path, Result};
-use crate::snapshot::time::{self, Nanos, SECOND};
-use crate::snapshot::{
-    LocationId, NodeId, Nodes, check_closable, check_not_empty, check_percent, sorted_set,
-};
-
-const DEFAULT_MAX_FAILURES: u32 = 3;
-const DEFAULT_WINDOW: Nanos = 3600 * SECOND;
-const DEFAULT_IGNORE_AT_PERCENT: u32 = 33;
-
-pub struct FailurePolicy {
-    now: Nanos,
-    max_failures: usize,
-    window: Nanos,
-    ignore_at_percent: u64,
-}
-
-impl FailurePolicy {
-    pub fn new(cluster: &api::ClusterSnapshot, policy: &api::Policy) -> Result<Self> {
-        let now = time::read("cluster.now", &cluster.now)?;
-        let mut blacklists = cluster.applications.iter().flat_map(|a| &a.blacklist);
-        if now.is_none() && blacklists.any(|blacklist| !blacklist.failures.is_empty()) {
-            return Err(Error::invalid(
-                "cluster.now",
-                "is required when an application reports failures",
-            ));
-        }
-        let api::FailurePolicy { max_failures, window, ignore_at_percent } =
-            policy.failures.unwrap_or_default();
-        if max_failures == Some(0) {
-            return Err(Error::invalid("policy.failures.max_failures", "must be at least 1"));
-        }
-        let window = window.map(|window| time::read_duration("policy.failures.window", window));
-        let percent = ignore_at_percent.unwrap_or(DEFAULT_IGNORE_AT_PERCENT);
-        Ok(Self {
-            now: now.unwrap_or_default(),
-            max_failures: max_failures.unwrap_or(DEFAULT_MAX_FAILURES) as usize,
-            window: window.transpose()?.unwrap_or(DEFAULT_WINDOW),
-            ignore_at_percent: check_percent("policy.failures.ignore_at_percent", percent)?.into(),
-        })
-    }
-
-    /// MapReduce's rule: when many nodes fail, the application is probably at fault.
-    fn ignores(&self, failing: u64, pool: u64) -> bool {
-        let one_of_several = failing == 1 && pool > 1;
-        failing > 0 && pool > 0 && !one_of_several && failing * 100 >= self.ignore_at_percent * pool
-    }
-}
+use crate::error::{Path, Result};
 
 /// What last happened to a name.
 #[derive(Clone, Copy, PartialEq)]
@@ -122,24 +76,10 @@ impl<'a> Blacklist<'a> {
         nodes: &Nodes,
         policy: &FailurePolicy,
     ) -> Result<()> {
-        let mut recent = Vec::new();
-        for (index, failure) in failures.iter().enumerate() {
-            let at = time_of(failure).at("failures", index)?;
-            if policy.now - at < policy.window {
-                recent.push((failure.node.as_str(), Reverse(at)));
-            }
-        }
-        recent.sort_unstable();
-        for of_one_node in recent.chunk_by(|a, b| a.0 == b.0) {
-            // The node stops failing when this one expires.
-            if let Some(&(name, Reverse(at))) = of_one_node.get(policy.max_failures - 1)
-                && self.is_in_pool(name, nodes)
-            {
-                self.failing_names.push(name);
-                let expiry = at + policy.window;
-                self.next_expiry = Some(self.next_expiry.map_or(expiry, |other| other.min(expiry)));
-            }
-        }
+        let mut failing = policy.failing_nodes(failures)?;
+        failing.retain(|node| self.is_in_pool(node.name, nodes));
+        self.failing_names = failing.iter().map(|node| node.name).collect();
+        self.next_expiry = failing.iter().map(|node| node.until).min();
         let pool = if nodes.partial { nodes.cluster_size } else { self.usable_nodes };
         self.failures_ignored = policy.ignores(self.failing_names.len() as u64, pool.into());
         if self.failures_ignored {
@@ -150,6 +90,7 @@ impl<'a> Blacklist<'a> {
         Ok(())
     }
 
+    /// Whether the application could use the node, but for its failures.
     fn is_in_pool(&self, name: &str, nodes: &Nodes) -> bool {
         if let Some(node) = nodes.find(name).map(|id| &nodes.all[id]) {
             return node.is_open() && node.entry_in(&self.listed).is_none();
@@ -210,11 +151,4 @@ fn apply_updates<'a>(message: &'a api::Blacklist) -> Result<Vec<Entry<'a>>> {
     entries.sort_by_key(|entry| entry.name);
     entries.dedup_by_key(|entry| entry.name);
     Ok(entries)
-}
-
-fn time_of(failure: &api::NodeFailure) -> Result<Nanos> {
-    if failure.node.is_empty() {
-        return Err(Error::empty("node"));
-    }
-    time::read("at", &failure.at)?.ok_or_else(|| Error::invalid("at", "is required"))
 }
