@@ -30,17 +30,19 @@ impl Resources {
 
     /// The amounts that are not zero, by id.
     pub fn iter(&self) -> impl Iterator<Item = (ResourceId, u64)> + Clone {
-        // A mask spares a branch on each slot, which would be hard to predict.
-        let mut present =
-            (0..DENSE).fold(0_u32, |mask, id| mask | u32::from(self.dense[id] != 0) << id);
+        // A bit for each slot that is not zero spares a branch on each, which would be hard to predict.
+        let mut present = 0_u32;
+        for (id, &amount) in self.dense.iter().enumerate() {
+            present |= u32::from(amount != 0) << id;
+        }
         let mut sparse = self.sparse.iter().copied();
         std::iter::from_fn(move || {
+            if present == 0 {
+                return sparse.find(|&(_, amount)| amount != 0);
+            }
             let id = present.trailing_zeros();
-            present &= present.wrapping_sub(1);
-            self.dense
-                .get(id as usize)
-                .map(|&amount| (id, amount))
-                .or_else(|| sparse.find(|entry| entry.1 != 0))
+            present &= present - 1;
+            Some((id, self.dense[id as usize]))
         })
     }
 
@@ -53,7 +55,6 @@ impl Resources {
     }
 
     /// Whether it has at least as much of every resource.
-    #[inline(always)]
     pub fn covers(&self, other: &Self) -> bool {
         self.dense.iter().zip(&other.dense).fold(true, |all, (own, asked)| all & (own >= asked))
             && other.sparse.iter().all(|&(id, asked)| self.get(id) >= asked)
@@ -77,25 +78,27 @@ impl Resources {
 
     /// The same for every resource. The operation must leave an amount alone when it is given zero.
     pub fn merge(&mut self, other: &Self, mut operation: impl FnMut(u64, u64) -> u64) {
-        self.dense
-            .iter_mut()
-            .zip(other.dense)
-            .for_each(|(own, given)| *own = operation(*own, given));
+        for (own, given) in self.dense.iter_mut().zip(other.dense) {
+            *own = operation(*own, given);
+        }
         if !other.sparse.is_empty() {
             self.merge_sparse(other, operation);
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn merge_sparse(&mut self, other: &Self, operation: impl FnMut(u64, u64) -> u64) {
         self.combine(other.sparse.iter().copied(), operation);
     }
 
     fn sparse_slot(&mut self, id: ResourceId) -> &mut u64 {
-        let index = self.position(id).unwrap_or_else(|index| {
-            self.sparse.insert(index, (id, 0));
-            index
-        });
+        let index = match self.position(id) {
+            Ok(index) => index,
+            Err(index) => {
+                self.sparse.insert(index, (id, 0));
+                index
+            }
+        };
         &mut self.sparse[index].1
     }
 

@@ -1,6 +1,7 @@
 //! A tournament tree: keeps the first of a fixed set of items whose places in an order change.
 
 use std::cmp::Ordering;
+use std::hint::select_unpredictable;
 
 pub struct Tournament {
     /// A binary tree in an array: the winner at 1, the items' slots in the second half.
@@ -33,7 +34,10 @@ impl Tournament {
         while position > 1 {
             let rival = self.winners[position ^ 1];
             winner = match (winner, rival) {
-                (Some(own), Some(rival)) if compare(own, rival).is_lt() => Some(own),
+                // Who wins is a coin toss, so a branch on it would often be mispredicted.
+                (Some(own), Some(rival)) => {
+                    Some(select_unpredictable(compare(own, rival).is_lt(), own, rival))
+                }
                 _ => rival.or(winner),
             };
             position /= 2;

@@ -30,6 +30,20 @@ pub struct Demand {
 }
 
 impl Demand {
+    /// None if it is empty, or has a resource that the cluster lacks.
+    fn new(sum: Sum, capacity: &Resources) -> Option<Self> {
+        let Sum { leaf, total, pieces } = sum;
+        let share = |id| total.get(id) as f64 / capacity.get(id) as f64;
+        let dominant = total.ids().max_by(|&a, &b| share(a).total_cmp(&share(b)))?;
+        let size = share(dominant);
+        if size.is_infinite() {
+            return None;
+        }
+        let one_of_each = total.ids().map(|id| (id, 1)).collect();
+        let held = Resources::default();
+        Some(Self { leaf, total, dominant, size, pieces, progress: 0, held, one_of_each })
+    }
+
     fn whole(&self) -> u64 {
         self.total.get(self.dominant)
     }
@@ -40,12 +54,12 @@ impl Demand {
 
     /// The furthest progress that takes at most `room` more of a resource.
     pub fn progress_within(&self, id: ResourceId, room: u64) -> u64 {
-        match (self.held.get(id).saturating_add(room), self.total.get(id)) {
-            (most, total) if most >= total => u64::MAX,
-            (most, total) => {
-                (u128::from(most) * u128::from(self.whole()) / u128::from(total)) as u64
-            }
+        let most = self.held.get(id).saturating_add(room);
+        let total = self.total.get(id);
+        if most >= total {
+            return u64::MAX;
         }
+        (u128::from(most) * u128::from(self.whole()) / u128::from(total)) as u64
     }
 
     /// Whether it needs more of a resource, and `room` is too little to go on.
@@ -59,21 +73,21 @@ impl Demand {
     pub fn progress_after(&self, fraction: f64, fair: f64) -> u64 {
         let units = |fraction: f64| (fraction * self.whole() as f64 + 0.5) as u64;
         let small = units(fair.min(1.0) / 1024.0).max(1);
-        let step = match self.whole() / self.pieces {
+        let container = self.whole() / self.pieces;
+        let step = if container * self.pieces == self.whole() && container <= units(fair / 8.0) {
             container
-                if container * self.pieces == self.whole() && container <= units(fair / 8.0) =>
-            {
-                container
-            }
-            _ if self.dominant == MEMORY => 1 << small.ilog2(),
-            _ => 10_u64.pow(small.ilog10()),
+        } else if self.dominant == MEMORY {
+            1 << small.ilog2()
+        } else {
+            10_u64.pow(small.ilog10())
         };
         (self.progress.saturating_add(units(fraction).max(step)) / step * step).min(self.whole())
     }
 
     /// Returns what that adds. Rounding up keeps any part of it from being had for nothing.
     pub fn advance_to(&mut self, progress: u64) -> Resources {
-        let (whole, mut added) = (self.whole().into(), Resources::default());
+        let whole = u128::from(self.whole());
+        let mut added = Resources::default();
         for (id, total) in self.total.iter() {
             let part = match id == self.dominant {
                 true => progress,
@@ -89,58 +103,99 @@ impl Demand {
 
 /// Sorted by leaf and resources, so that nothing depends on the order of the request.
 pub fn gather(rules: &Rules, call: &Call) -> Result<Vec<Demand>> {
-    let (snapshot, capacity) = (rules.snapshot, &rules.snapshot.nodes.capacity);
-    // Each set of resources has a number, and each leaf a sum for each of its sets.
-    let (mut mixes, mut mix) = (HashMap::<Vec<ResourceId>, usize>::new(), Vec::new());
-    let (mut positions, mut sums) = (HashMap::with_capacity(2 * snapshot.queues.len()), Vec::new());
+    let snapshot = rules.snapshot;
+    let capacity = &snapshot.nodes.capacity;
+    let is_checked = |id| rules.calculator.checks(id);
     // What is held of a resource that the cluster has lost must not stop the rest of the holding.
-    let mut add = |leaf: QueueId, resources: &Resources, count: u32, is_held: bool| {
-        let counts = |&id: &_| rules.calculator.checks(id) && (!is_held || capacity.get(id) > 0);
-        mix.clear();
-        resources.ids().filter(counts).for_each(|id| mix.push(id));
-        let known = mixes.len();
-        let number = mixes.get(&mix).copied().unwrap_or(known);
-        if number == known {
-            call.limits.check(Limit::ResourceMixes, known + 1, "")?;
-            mixes.insert(mix.clone(), number);
-        }
-        let position = *positions.entry((leaf, number)).or_insert(sums.len());
-        if position == sums.len() {
-            call.reserve(BYTES_PER_DEMAND)?;
-            sums.push((leaf, Resources::default(), 0));
-        }
-        let (_, total, pieces) = &mut sums[position];
-        *pieces += u64::from(count) * u64::from(!resources.is_zero());
-        total.combine(mix.iter().map(|&id| (id, resources.get(id))), |sum, amount| {
-            sum.saturating_add(amount.saturating_mul(count.into()))
-        });
-        Ok(())
+    let is_checked_and_present = |id| is_checked(id) && capacity.get(id) > 0;
+
+    let mut tally = Tally {
+        call,
+        mixes: HashMap::new(),
+        positions: HashMap::with_capacity(2 * snapshot.queues.len()),
+        sums: Vec::new(),
+        mix: Vec::new(),
     };
     for (id, queue) in snapshot.queues.iter().enumerate().filter(|(_, queue)| queue.is_leaf()) {
-        add(id, &queue.other_allocated, 1, true)?;
+        tally.add(id, &queue.other_allocated, 1, is_checked_and_present)?;
     }
     for application in &snapshot.applications {
-        add(application.queue, &application.allocated, 1, true)?;
+        tally.add(application.queue, &application.allocated, 1, is_checked_and_present)?;
     }
     for candidate in snapshot.candidates.iter().filter(|candidate| !candidate.is_unmodelled) {
-        add(snapshot.leaf_of(candidate), &candidate.resources, candidate.count, false)?;
+        tally.add(
+            snapshot.leaf_of(candidate),
+            &candidate.resources,
+            candidate.count,
+            is_checked,
+        )?;
     }
 
-    sums.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.ids().cmp(b.1.ids())));
-    let demand = |(leaf, total, pieces): (QueueId, Resources, u64)| {
-        let shares = total.iter().map(|(id, amount)| (id, amount as f64 / capacity.get(id) as f64));
-        let (dominant, size) = shares.max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let (held, one_of_each) = (Resources::default(), total.ids().map(|id| (id, 1)).collect());
-        size.is_finite().then_some(Demand {
-            leaf,
-            total,
-            dominant,
-            size,
-            pieces,
-            progress: 0,
-            held,
-            one_of_each,
-        })
-    };
-    Ok(sums.into_iter().filter_map(demand).collect())
+    let mut sums = tally.sums;
+    sums.sort_unstable_by(|a, b| {
+        a.leaf.cmp(&b.leaf).then_with(|| a.total.ids().cmp(b.total.ids()))
+    });
+    Ok(sums.into_iter().filter_map(|sum| Demand::new(sum, capacity)).collect())
+}
+
+/// All that one leaf holds and asks for of one *mix*: a set of resources.
+struct Sum {
+    leaf: QueueId,
+    total: Resources,
+    pieces: u64,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct SumKey {
+    leaf: QueueId,
+    mix: usize,
+}
+
+struct Tally<'a> {
+    call: &'a Call<'a>,
+    /// The number of each mix.
+    mixes: HashMap<Vec<ResourceId>, usize>,
+    /// In `sums`.
+    positions: HashMap<SumKey, usize>,
+    sums: Vec<Sum>,
+    /// The mix that is being added. Keeping it spares an allocation for each candidate.
+    mix: Vec<ResourceId>,
+}
+
+impl Tally<'_> {
+    /// Adds `count` times those of `resources` that take part.
+    fn add(
+        &mut self,
+        leaf: QueueId,
+        resources: &Resources,
+        count: u32,
+        takes_part: impl Fn(ResourceId) -> bool,
+    ) -> Result<()> {
+        self.mix.clear();
+        self.mix.extend(resources.ids().filter(|&id| takes_part(id)));
+        let key = SumKey { leaf, mix: self.number_mix()? };
+        let position = *self.positions.entry(key).or_insert(self.sums.len());
+        if position == self.sums.len() {
+            self.call.reserve(BYTES_PER_DEMAND)?;
+            self.sums.push(Sum { leaf, total: Resources::default(), pieces: 0 });
+        }
+        let sum = &mut self.sums[position];
+        if !resources.is_zero() {
+            sum.pieces += u64::from(count);
+        }
+        let amounts =
+            self.mix.iter().map(|&id| (id, resources.get(id).saturating_mul(count.into())));
+        sum.total.combine(amounts, u64::saturating_add);
+        Ok(())
+    }
+
+    fn number_mix(&mut self) -> Result<usize> {
+        if let Some(&number) = self.mixes.get(&self.mix) {
+            return Ok(number);
+        }
+        let number = self.mixes.len();
+        self.call.limits.check(Limit::ResourceMixes, number + 1, "")?;
+        self.mixes.insert(self.mix.clone(), number);
+        Ok(number)
+    }
 }

@@ -29,7 +29,8 @@ pub fn report(
 ) -> Result<Vec<api::QueueEntitlement>> {
     let mut report = Vec::with_capacity(snapshot.queues.len());
     for (id, queue) in snapshot.queues.iter().enumerate().skip(1) {
-        let (held, entitled) = (ledger.held_by_queue(id), &divided[id]);
+        let held = ledger.held_by_queue(id);
+        let entitled = &divided[id];
         let resources = held.ids().chain(entitled.ids()).map(|id| snapshot.names.name(id));
         call.reserve_strings(resources.chain([queue.name]))?;
         report.push(api::QueueEntitlement {

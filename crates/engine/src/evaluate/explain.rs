@@ -8,10 +8,11 @@ use crate::call::Call;
 use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::rules::Rules;
-use crate::rules::calculator::{Amount, ShareKey};
+use crate::rules::calculator::{Amount, ShareKey, Term};
+use crate::rules::leaf_order::Ask;
 use crate::rules::order::{ApplicationKey, Precedence};
 use crate::rules::queue_shares::FRACTION_BITS;
-use crate::snapshot::sorted_set;
+use crate::snapshot::{Candidate, sorted_set};
 
 pub fn explain(
     rules: &Rules,
@@ -19,43 +20,14 @@ pub fn explain(
     sorted: &Sorted,
     call: &Call,
 ) -> Result<api::Explanation> {
-    let (writer, snapshot) = (Writer { rules, call }, rules.snapshot);
+    let snapshot = rules.snapshot;
+    let writer = Writer { rules, ledger, sorted, call };
     call.reserve(sorted.asks().len() * size_of::<api::Step>())?;
     let mut steps = Vec::with_capacity(sorted.asks().len());
-    for asks in sorted.asks().take(1).chain(sorted.asks()).zip(sorted.asks()).map(<[_; 2]>::from) {
-        let pair @ [before, candidate] = asks.map(|ask| rules.candidate(ask.candidate));
-        let keys = asks.map(|ask| rules.candidate_key(ask.candidate, ask.locality, false));
-        let by_queue = sorted.queues.compare_where_they_part(ledger, pair);
-        let rule = match &by_queue {
-            _ if steps.is_empty() => Rule::Unspecified,
-            Some((decision, _)) => decision.rule,
-            None if before.application == candidate.application => {
-                rules.compare_candidates(&keys[0], &keys[1]).rule
-            }
-            None => {
-                let [a, b] = pair.map(|of| ApplicationKey {
-                    application: of.application,
-                    precedence: Precedence::of(of, false),
-                    share: sorted.leaves.share(of.application),
-                });
-                rules.compare_applications(&a, &b).rule
-            }
-        };
-        let queue = by_queue.as_ref().map_or("", |(_, key)| snapshot.queues[key.queue].name);
-        call.reserve_strings([queue])?;
-        let ratio = (by_queue
-            .and_then(|(_, key)| key.within)
-            .filter(|_| rule == Rule::QueueGuaranteeRatio))
-        .map(|ratio| writer.share(ratio.resource, ratio.used.into(), ratio.guaranteed.into()));
-        let size = writer.standing(candidate.id, &keys[1].size, 0)?;
-        steps.push(api::Step {
-            candidate_id: size.name,
-            rule: rule.into(),
-            queue: queue.to_owned(),
-            shares: size.shares,
-            dominant_resource: size.dominant_resource,
-            guarantee_ratio: ratio.transpose()?,
-        });
+    let mut before = None;
+    for ask in sorted.asks() {
+        steps.push(writer.step(before, ask)?);
+        before = Some(ask);
     }
 
     let shown = sorted_set(sorted.asks().map(|ask| rules.candidate(ask.candidate).application));
@@ -77,10 +49,60 @@ fn by_name(standings: impl Iterator<Item = Result<api::Standing>>) -> Result<Vec
 
 struct Writer<'a> {
     rules: &'a Rules<'a>,
+    ledger: &'a Ledger<'a>,
+    sorted: &'a Sorted<'a>,
     call: &'a Call<'a>,
 }
 
 impl Writer<'_> {
+    /// Says why `ask` comes after the one before it.
+    fn step(&self, before: Option<Ask>, ask: Ask) -> Result<api::Step> {
+        let candidate = self.rules.candidate(ask.candidate);
+        let size = self.standing(candidate.id, &self.rules.size_of(candidate), 0)?;
+        let mut step = api::Step {
+            candidate_id: size.name,
+            shares: size.shares,
+            dominant_resource: size.dominant_resource,
+            ..Default::default()
+        };
+        if let Some(before) = before {
+            let earlier = self.rules.candidate(before.candidate);
+            match self.sorted.queues.compare_where_they_part(self.ledger, earlier, candidate) {
+                None => step.set_rule(self.rule_in_leaf(before, ask)),
+                Some((decision, key)) => {
+                    step.set_rule(decision.rule);
+                    step.queue = self.rules.snapshot.queues[key.queue].name.to_owned();
+                    if let Some(ratio) = key.within
+                        && decision.rule == Rule::QueueGuaranteeRatio
+                    {
+                        let share =
+                            self.share(ratio.resource, ratio.used.into(), ratio.guaranteed.into())?;
+                        step.guarantee_ratio = Some(share);
+                    }
+                }
+            }
+        }
+        self.call.reserve_strings([step.queue.as_str()])?;
+        Ok(step)
+    }
+
+    /// The rule that decides between two asks of one leaf.
+    fn rule_in_leaf(&self, a: Ask, b: Ask) -> Rule {
+        let rules = self.rules;
+        let a_candidate = rules.candidate(a.candidate);
+        let b_candidate = rules.candidate(b.candidate);
+        if a_candidate.application == b_candidate.application {
+            let key = |ask: Ask| rules.candidate_key(ask.candidate, ask.locality, false);
+            return rules.compare_candidates(&key(a), &key(b)).rule;
+        }
+        let key = |candidate: &Candidate| ApplicationKey {
+            application: candidate.application,
+            precedence: Precedence::of(candidate, false),
+            share: self.sorted.leaves.share(candidate.application),
+        };
+        rules.compare_applications(&key(a_candidate), &key(b_candidate)).rule
+    }
+
     /// The key's amounts are in units of 2^-`fraction_bits`.
     fn standing<A: Amount>(
         &self,
@@ -88,13 +110,14 @@ impl Writer<'_> {
         key: &ShareKey<A>,
         fraction_bits: u32,
     ) -> Result<api::Standing> {
-        let dominant = key.terms.first().map_or("", |&(id, _)| self.rules.snapshot.names.name(id));
+        let dominant =
+            key.terms.first().map_or("", |term| self.rules.snapshot.names.name(term.resource));
         self.call.reserve_strings([name, dominant])?;
         let mut shares = Vec::with_capacity(key.terms.len());
-        for &(id, amount) in &key.terms {
+        for &Term { resource, amount } in &key.terms {
             let denominator =
-                U256::new(self.rules.calculator.denominator(id, key.weight)) << fraction_bits;
-            shares.push(self.share(id, U256::new(amount.into()), denominator)?);
+                U256::new(self.rules.calculator.denominator(resource, key.weight)) << fraction_bits;
+            shares.push(self.share(resource, U256::new(amount.into()), denominator)?);
         }
         Ok(api::Standing {
             name: name.to_owned(),
@@ -105,10 +128,7 @@ impl Writer<'_> {
     }
 
     fn share(&self, resource: u32, numerator: U256, denominator: U256) -> Result<api::Share> {
-        let (mut divisor, mut rest) = (denominator, numerator);
-        while rest != 0 {
-            (divisor, rest) = (rest, divisor % rest);
-        }
+        let divisor = greatest_common_divisor(denominator, numerator);
         let share = api::Share {
             resource: self.rules.snapshot.names.name(resource).to_owned(),
             numerator: (numerator / divisor).to_string(),
@@ -121,4 +141,8 @@ impl Writer<'_> {
         ])?;
         Ok(share)
     }
+}
+
+fn greatest_common_divisor(a: U256, b: U256) -> U256 {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }

@@ -23,19 +23,26 @@ pub fn evaluate(request: &api::EvaluateRequest, call: &Call) -> Result<api::Eval
         candidate_ids: ids.iter().map(|&id| id.to_owned()).collect(),
         ..rest
     };
-    let ([default_ordering, dominant_ordering], rest) = in_parts(request, call, with_ids)?;
-    Ok(api::EvaluateResponse { default_ordering, dominant_ordering, ..rest })
+    let Parts { default, dominant, rest } = in_parts(request, call, with_ids)?;
+    Ok(api::EvaluateResponse { default_ordering: default, dominant_ordering: dominant, ..rest })
 }
 
-/// The Default and the Dominant ordering, and the rest of the response. `write` makes an ordering of its
-/// candidates' ids and its other fields.
+/// A response, with the orderings that were asked for apart from the rest.
+pub struct Parts<Ordering> {
+    pub default: Option<Ordering>,
+    pub dominant: Option<Ordering>,
+    pub rest: api::EvaluateResponse,
+}
+
+/// `write` makes an ordering of its candidates' ids and its other fields.
 pub fn in_parts<Ordering: Send>(
     request: &api::EvaluateRequest,
     call: &Call,
     write: impl Fn(&[&str], api::Ordering) -> Ordering + Sync,
-) -> Result<([Option<Ordering>; 2], api::EvaluateResponse)> {
+) -> Result<Parts<Ordering>> {
     let requested = CalculatorKind::requested(request.calculator)?;
-    let (cluster, policy) = (request.cluster.as_ref(), request.policy.as_ref());
+    let cluster = request.cluster.as_ref();
+    let policy = request.policy.as_ref();
     let snapshot = &info_span!("validate").in_scope(|| {
         Snapshot::new(cluster, &request.candidates, policy, Numbering::AsSent, call)
     })?;
@@ -45,15 +52,21 @@ pub fn in_parts<Ordering: Send>(
         let wanted = requested.is_none_or(|requested| requested == kind);
         wanted.then(|| ordering(snapshot, ledger, kind, request, call, &write)).transpose()
     };
-    let the_rest = || {
+    let all_but_dominant = || {
         let default = ordering(CalculatorKind::Default)?;
-        let (blacklists, warnings) = (snapshot.blacklists(call)?, warnings(snapshot, call)?);
-        Ok((default, api::EvaluateResponse { blacklists, warnings, ..Default::default() }))
+        let rest = api::EvaluateResponse {
+            blacklists: snapshot.blacklists(call)?,
+            warnings: warnings(snapshot, call)?,
+            ..Default::default()
+        };
+        Ok(Parts { default, dominant: None, rest })
     };
-    let (dominant, rest) =
-        call.join(request.candidates.len(), || ordering(CalculatorKind::Dominant), the_rest);
-    let (dominant, (default, rest)) = (dominant?, rest?);
-    Ok(([default, dominant], rest))
+    let (dominant, others) = call.join(
+        request.candidates.len(),
+        || ordering(CalculatorKind::Dominant),
+        all_but_dominant,
+    );
+    Ok(Parts { dominant: dominant?, ..others? })
 }
 
 fn ordering<Ordering>(
@@ -67,72 +80,88 @@ fn ordering<Ordering>(
     let budget = &SearchBudget::new(call);
     let rules = &Rules::new(snapshot, kind, budget)?;
     let limit = if request.limit == 0 { usize::MAX } else { request.limit as usize };
-    let (eligible, mut rejected) = judge_all(rules, ledger, budget)?;
-    let (eligible_count, rejected_count) = (eligible.len() as u32, rejected.len() as u32);
+    let Verdicts { eligible, mut rejected } = judge_all(rules, ledger, budget)?;
+    let eligible_count = eligible.len() as u32;
+    let rejected_count = rejected.len() as u32;
 
-    keep_first(&mut rejected, limit, |a, b| a.0.cmp(b.0));
-    call.reserve_strings(rejected.iter().flat_map(|(id, refusal)| [*id, refusal.subject]))?;
-    let rejections = rejected.into_iter().map(|(id, Refusal { reason, subject })| api::Rejection {
+    keep_first(&mut rejected, limit, |a, b| a.id.cmp(b.id));
+    call.reserve_strings(rejected.iter().flat_map(|one| [one.id, one.refusal.subject]))?;
+    let rejections = rejected.into_iter().map(|Rejected { id, refusal }| api::Rejection {
         candidate_id: id.to_owned(),
-        reason: reason.into(),
-        subject: subject.to_owned(),
+        reason: refusal.reason.into(),
+        subject: refusal.subject.to_owned(),
     });
 
-    let sorted = sort::sort((rules, ledger), &eligible, limit, budget)?;
+    let sorted = sort::sort(rules, ledger, &eligible, limit, budget)?;
     let ids: Vec<_> = sorted.asks().map(|ask| rules.candidate(ask.candidate).id).collect();
     call.reserve_strings(ids.iter().copied())?;
+    let explanation =
+        request.explain.then(|| explain::explain(rules, ledger, &sorted, call)).transpose()?;
+    let entitlements = entitlement::entitlements(rules, call)?;
     let rest = api::Ordering {
         candidate_ids: Vec::new(),
         rejections: rejections.collect(),
         eligible_count,
         rejected_count,
-        explanation: request
-            .explain
-            .then(|| explain::explain(rules, ledger, &sorted, call))
-            .transpose()?,
-        queues: entitlement::report(
-            snapshot,
-            ledger,
-            &entitlement::entitlements(rules, call)?,
-            call,
-        )?,
+        explanation,
+        queues: entitlement::report(snapshot, ledger, &entitlements, call)?,
     };
     Ok(write(&ids, rest))
 }
 
-/// The eligible, and the ids of the others with their reasons.
-type Judged<'a> = (Vec<CandidateId>, Vec<(&'a str, Refusal<'a>)>);
+struct Verdicts<'a> {
+    eligible: Vec<CandidateId>,
+    rejected: Vec<Rejected<'a>>,
+}
 
-fn judge_all<'a>(rules: &Rules<'a>, ledger: &Ledger, budget: &SearchBudget) -> Result<Judged<'a>> {
+struct Rejected<'a> {
+    id: &'a str,
+    refusal: Refusal<'a>,
+}
+
+fn judge_all<'a>(
+    rules: &Rules<'a>,
+    ledger: &Ledger,
+    budget: &SearchBudget,
+) -> Result<Verdicts<'a>> {
     let candidates = &rules.snapshot.candidates;
-    let (mut passed, mut rejected, mut waiting) =
-        (Vec::with_capacity(candidates.len()), Vec::new(), Vec::new());
+    let mut passed = Vec::with_capacity(candidates.len());
+    let mut rejected = Vec::new();
+    let mut waiting = Vec::new();
     for (id, candidate) in candidates.iter().enumerate() {
         budget.call.tick(id)?;
         match rules.check(ledger, id, candidate.proposed_node()) {
             Ok(()) => passed.push(id),
             Err(refusal) => {
-                waiting.extend((refusal.reason == Reason::WaitingForLocality).then_some(id));
-                rejected.push((candidate.id, refusal));
+                if refusal.reason == Reason::WaitingForLocality {
+                    waiting.push(id);
+                }
+                rejected.push(Rejected { id: candidate.id, refusal });
             }
         }
     }
     if waiting.is_empty() {
-        return Ok((passed, rejected));
+        return Ok(Verdicts { eligible: passed, rejected });
     }
     // All of these are known to wait, so they need no second check, and their shapes do not matter.
     let waiters = LocalityWaiters::new(rules, waiting.into_iter(), |_| 0, budget.call)?;
     let mut eligible = Vec::with_capacity(passed.len());
-    for (id, candidate) in passed.into_iter().map(|id| (id, &candidates[id])) {
-        let node = candidate.proposed_node().filter(|_| waiters.has_any_ahead(candidate));
-        let on =
-            |node| waiters.holding_back(candidate, node, |_| Ok(Some(Reason::WaitingForLocality)));
-        match node.map(on).transpose()?.flatten().map(|waiter| candidates[waiter].id) {
+    for id in passed {
+        let candidate = &candidates[id];
+        let waiter = match candidate.proposed_node() {
+            Some(node) if waiters.has_any_ahead(candidate) => {
+                waiters.holding_back(candidate, node, |_| Ok(Some(Reason::WaitingForLocality)))?
+            }
+            _ => None,
+        };
+        match waiter {
             None => eligible.push(id),
-            Some(subject) => {
-                rejected.push((candidate.id, Refusal { reason: Reason::BehindPriority, subject }))
+            Some(waiter) => {
+                let refusal =
+                    Refusal { reason: Reason::BehindPriority, subject: candidates[waiter].id };
+                rejected.push(Rejected { id: candidate.id, refusal });
             }
         }
     }
-    Ok((eligible, rejected))
+    Ok(Verdicts { eligible, rejected })
 }

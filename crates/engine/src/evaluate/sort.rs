@@ -7,6 +7,7 @@ use crate::ledger::Ledger;
 use crate::rules::Rules;
 use crate::rules::leaf_order::{Ask, LeafOrder};
 use crate::rules::queue_order::QueueOrder;
+use crate::rules::queue_shares::QueueShares;
 use crate::snapshot::CandidateId;
 
 pub struct Sorted<'a> {
@@ -16,7 +17,8 @@ pub struct Sorted<'a> {
 }
 
 pub fn sort<'a>(
-    (rules, ledger): (&'a Rules<'a>, &Ledger),
+    rules: &'a Rules<'a>,
+    ledger: &Ledger,
     eligible: &[CandidateId],
     limit: usize,
     budget: &'a SearchBudget<'a>,
@@ -24,7 +26,8 @@ pub fn sort<'a>(
     let snapshot = rules.snapshot;
     let locality = |id| rules.candidate(id).locality_as_proposed(&snapshot.nodes);
     let mut leaves = LeafOrder::new(
-        (rules, ledger),
+        rules,
+        ledger,
         eligible.iter().copied(),
         locality,
         |_| false,
@@ -37,15 +40,9 @@ pub fn sort<'a>(
     };
     let mut queues = QueueOrder::new(rules, budget)?;
     queues.asked = (0..snapshot.queues.len()).map(|leaf| asked(&leaves, leaf)).collect();
-    let mut is_wanted = vec![false; snapshot.names.count()];
-    for &id in if queues.shares.is_hierarchical { eligible } else { &[] } {
-        let candidate = rules.candidate(id);
-        if rules.first_over(&candidate.resources, |id| snapshot.left.get(id)).is_none() {
-            queues.shares.servable[snapshot.leaf_of(candidate)] = true;
-            candidate.resources.ids().for_each(|id| is_wanted[id as usize] = true);
-        }
+    if queues.shares.is_hierarchical {
+        mark_servable(rules, eligible, &mut queues.shares);
     }
-    queues.shares.set_wanted(|id| is_wanted[id as usize]);
     queues.update_all(ledger)?;
 
     let mut asks = Vec::with_capacity(limit.min(eligible.len()));
@@ -58,9 +55,28 @@ pub fn sort<'a>(
             leaves.set_in_line(ask, false);
         }
         queues.asked[leaf] = asked(&leaves, leaf);
-        snapshot.path(leaf).for_each(|queue| queues.reorder(queue, ledger));
+        for queue in snapshot.path(leaf) {
+            queues.reorder(queue, ledger);
+        }
     }
     Ok(Sorted { queues, leaves, order: asks })
+}
+
+/// Tells the shares which leaves, and which resources, what the cluster has left could serve.
+fn mark_servable(rules: &Rules, eligible: &[CandidateId], shares: &mut QueueShares) {
+    let snapshot = rules.snapshot;
+    let mut is_wanted = vec![false; snapshot.names.count()];
+    for &id in eligible {
+        let candidate = rules.candidate(id);
+        if rules.first_over(&candidate.resources, |resource| snapshot.left.get(resource)).is_none()
+        {
+            shares.servable[snapshot.leaf_of(candidate)] = true;
+            for resource in candidate.resources.ids() {
+                is_wanted[resource as usize] = true;
+            }
+        }
+    }
+    shares.set_wanted(|resource| is_wanted[resource as usize]);
 }
 
 impl Sorted<'_> {

@@ -72,7 +72,8 @@ pub fn order_in_leaves<'a>(
             * BYTES_FOR_MORE_ASKS,
     )?;
     LeafOrder::new(
-        (rules, ledger),
+        rules,
+        ledger,
         0..candidates.len(),
         |id| rules.localities(id),
         |id| seniors.contains(&id),

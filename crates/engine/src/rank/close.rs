@@ -4,11 +4,15 @@
 //! them. The difference is worked out exactly before it is rounded, so it is zero only for a true
 //! tie, and it tells apart shares that agree in their first hundred bits.
 
+use std::ops::Range;
+
 use super::estimate::EstimateSorter;
 use super::table::Table;
 use crate::call::Call;
 use crate::error::Result;
-use crate::rules::calculator::{Calculator, TWO_TO_THE_64, Term, product, to_float};
+use crate::rules::calculator::{
+    Calculator, Fraction, TWO_TO_THE_64, Term, WeightedTerms, product, to_float,
+};
 
 const MOST_FOR_COMPARISONS: usize = 16;
 /// A row's places in `order`, `differences` and the sorter's two buffers.
@@ -24,6 +28,12 @@ pub struct CloseSorter<'a> {
     /// Positions in the run.
     order: Vec<u32>,
     differences: Vec<f64>,
+}
+
+/// Some places of `order`, whose rows tie in all the terms before `term`.
+struct Unsorted {
+    places: Range<usize>,
+    term: usize,
 }
 
 impl<'a> CloseSorter<'a> {
@@ -46,68 +56,72 @@ impl<'a> CloseSorter<'a> {
         if self.table.are_identical(rows) { Ok(()) } else { self.sort_exactly(rows, wanted) }
     }
 
-    fn sort_exactly(&mut self, rows: &mut [u32], wanted: usize) -> Result<()> {
-        let (table, calculator, width) = (self.table, self.calculator, self.table.columns.len());
-        if let Some(more) =
-            (rows.len() * width).checked_sub(self.terms.len()).filter(|&more| more > 0)
-        {
+    /// Fills `terms`.
+    fn load(&mut self, rows: &[u32]) -> Result<()> {
+        let width = self.table.columns.len();
+        let more = (rows.len() * width).saturating_sub(self.terms.len());
+        if more > 0 {
             self.call.reserve(more * 2 * size_of::<Term>() + more / width * BYTES_PER_ROW)?;
             self.terms.resize(rows.len() * width, Term::default());
         }
         for (&row, terms) in rows.iter().zip(self.terms.chunks_exact_mut(width.max(1))) {
-            table.copy_row(row, terms);
-            calculator.sort_terms(terms);
+            self.table.copy_row(row, terms);
+            self.calculator.sort_terms(terms);
         }
+        Ok(())
+    }
+
+    fn sort_exactly(&mut self, rows: &mut [u32], wanted: usize) -> Result<()> {
+        self.load(rows)?;
         self.order.clear();
         self.order.extend(0..rows.len() as u32);
 
-        let mut open = Vec::new();
-        let mut next = Some((0..rows.len(), 0));
-        while let Some((range, term)) = next.take().or_else(|| open.pop()) {
-            let (start, run) = (range.start, &mut self.order[range.clone()]);
+        let calculator = self.calculator;
+        let width = self.table.columns.len();
+        let mut unsorted = vec![Unsorted { places: 0..rows.len(), term: 0 }];
+        while let Some(Unsorted { places, term }) = unsorted.pop() {
+            let start = places.start;
+            let run = &mut self.order[places.clone()];
             let row = |position: u32| rows[position as usize];
-            let rest = |position: u32| {
-                (&self.terms[position as usize * width..][term..width], table.weight(row(position)))
+            let rest = |position: u32| WeightedTerms {
+                terms: &self.terms[position as usize * width..][term..width],
+                weight: self.table.weight(row(position)),
             };
             if run.len() <= MOST_FOR_COMPARISONS || term == width || calculator.empty_cluster {
                 run.sort_unstable_by(|&a, &b| {
-                    calculator.compare_lists(rest(a), rest(b)).then_with(|| row(a).cmp(&row(b)))
+                    calculator.compare_terms(rest(a), rest(b)).then_with(|| row(a).cmp(&row(b)))
                 });
                 continue;
             }
             self.call.check_cancelled()?;
-            let fraction = |position: u32| {
-                let (terms, weight) = rest(position);
-                (terms[0].1, calculator.denominator(terms[0].0, weight))
+            let share = |position: u32| {
+                let WeightedTerms { terms, weight } = rest(position);
+                calculator.share(terms[0], weight)
             };
-            let pivot = fraction(run[0]);
+            let pivot = share(run[0]);
             self.differences.clear();
-            self.differences
-                .extend(run.iter().map(|&position| difference(fraction(position), pivot)));
+            self.differences.extend(run.iter().map(|&position| difference(share(position), pivot)));
             if self.differences.iter().all(|&difference| difference == 0.0) {
-                next = Some((range, term + 1));
-            } else {
-                self.sorter.sort(run, &self.differences, wanted - start);
-                open.extend(
-                    self.sorter
-                        .close_runs(wanted - start)
-                        .map(|run| (start + run.start..start + run.end, term)),
-                );
+                unsorted.push(Unsorted { places, term: term + 1 });
+                continue;
+            }
+            self.sorter.sort(run, &self.differences, wanted - start);
+            for close in self.sorter.close_runs(wanted - start) {
+                unsorted.push(Unsorted { places: start + close.start..start + close.end, term });
             }
         }
-        self.order.iter_mut().for_each(|position| *position = rows[*position as usize]);
+        for position in &mut self.order {
+            *position = rows[*position as usize];
+        }
         rows.copy_from_slice(&self.order);
         Ok(())
     }
 }
 
-/// A numerator and a denominator.
-type Fraction = (u64, u128);
-
 /// `share - pivot`, times the pivot's denominator, with a relative error of a few 2^-53.
-fn difference((amount, denominator): Fraction, (pivot, pivot_denominator): Fraction) -> f64 {
-    let (own_high, own) = product(amount.into(), pivot_denominator).into_words();
-    let (other_high, other) = product(pivot.into(), denominator).into_words();
+fn difference(share: Fraction, pivot: Fraction) -> f64 {
+    let (own_high, own) = product(share.numerator, pivot.denominator).into_words();
+    let (other_high, other) = product(pivot.numerator, share.denominator).into_words();
     // In two's complement, then as a magnitude, without a branch on the sign.
     let (low, borrowed) = own.overflowing_sub(other);
     let high = own_high as i64 - other_high as i64 - i64::from(borrowed);
@@ -115,5 +129,5 @@ fn difference((amount, denominator): Fraction, (pivot, pivot_denominator): Fract
     let magnitude = (high ^ negative) as f64 * TWO_TO_THE_64 * TWO_TO_THE_64
         + to_float(low ^ negative as u128)
         - negative as f64;
-    (negative | 1) as f64 * magnitude / to_float(denominator)
+    (negative | 1) as f64 * magnitude / to_float(share.denominator)
 }

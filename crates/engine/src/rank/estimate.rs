@@ -17,7 +17,8 @@ pub struct EstimateSorter {
 
 impl EstimateSorter {
     /// Moves the `wanted` first items, and all that are close to them, to the front, in the order
-    /// of their estimates. Items that come in ascending order keep it among equal estimates. What lies behind is left undefined.
+    /// of their estimates. Items that come in ascending order keep it among equal estimates.
+    /// What lies behind is left undefined.
     ///
     /// The estimates' relative error must be below 2^-40: their range, with zero, is cut into at most
     /// 2^32 keys, so an estimate errs by far less than one key.
@@ -62,7 +63,7 @@ impl EstimateSorter {
         }
         self.scratch.resize(self.keyed.len(), 0);
         for (place, offsets) in counts.iter_mut().enumerate().take(digits) {
-            offsets.iter_mut().fold(0, |start, offset| start + std::mem::replace(offset, start));
+            counts_to_starts(offsets);
             let sorted = self.scratch.as_mut_slice();
             for &keyed in &self.keyed {
                 let offset = &mut offsets[digit(keyed, place)];
@@ -76,19 +77,35 @@ impl EstimateSorter {
     /// After a sort: the runs of two or more items whose order is still open, as far as `wanted`.
     pub fn close_runs(&self, wanted: usize) -> impl Iterator<Item = Range<usize>> {
         let mut end = 0;
-        (self.keyed.chunk_by(|a, b| b >> 32 <= (a >> 32) + 1))
-            .map(move |run| {
-                end += run.len();
-                end - run.len()..end
-            })
-            .take_while(move |run| run.start < wanted)
-            .filter(|run| run.len() > 1)
+        let mut runs = self.keyed.chunk_by(|a, b| b >> 32 <= (a >> 32) + 1);
+        std::iter::from_fn(move || {
+            while end < wanted {
+                let start = end;
+                end += runs.next()?.len();
+                if end - start > 1 {
+                    return Some(start..end);
+                }
+            }
+            None
+        })
     }
 }
 
+/// For a counting sort: turns the size of each bucket into the place where it starts.
+pub fn counts_to_starts(buckets: &mut [u32]) {
+    let mut start = 0;
+    for bucket in buckets {
+        let count = *bucket;
+        *bucket = start;
+        start += count;
+    }
+}
+
+/// The smallest and the largest. Going in lanes lets the loop vectorise.
 fn range_with_zero(values: &[f64]) -> (f64, f64) {
     const LANES: usize = 4;
-    let (mut low, mut high) = ([0.0; LANES], [0.0; LANES]);
+    let mut low = [0.0; LANES];
+    let mut high = [0.0; LANES];
     let (chunks, rest) = values.as_chunks::<LANES>();
     for chunk in chunks {
         for lane in 0..LANES {

@@ -39,14 +39,18 @@ pub fn rank(request: &api::RankRequest, call: &Call) -> Result<api::RankResponse
     let orders = if requested.is_some() { 1 } else { 2 };
     call.reserve_answer(orders * limit * WIRE_BYTES_PER_ROW, orders * table.rows * BYTES_PER_ROW)?;
     if let Some(repeats) = Repeats::find(&table) {
-        let [default_order, dominant_order] = [CalculatorKind::Default, CalculatorKind::Dominant]
-            .map(|kind| {
-                let mut order =
-                    is_wanted(kind).then(|| repeats.order(&table, &table.calculator(kind)));
-                order.iter_mut().for_each(|order| order.truncate(limit));
-                order.unwrap_or_default()
-            });
-        return Ok(api::RankResponse { default_order, dominant_order });
+        let order = |kind| {
+            if !is_wanted(kind) {
+                return Vec::new();
+            }
+            let mut order = repeats.order(&table, &table.calculator(kind));
+            order.truncate(limit);
+            order
+        };
+        return Ok(api::RankResponse {
+            default_order: order(CalculatorKind::Default),
+            dominant_order: order(CalculatorKind::Dominant),
+        });
     }
     let roughly = |kind| Ok(is_wanted(kind).then(|| Order::roughly(&table, kind, limit)));
     let (dominant, default) = call.join(
@@ -72,69 +76,85 @@ impl<'a> Order<'a> {
     fn roughly(table: &Table<'a>, kind: CalculatorKind, limit: usize) -> Self {
         let calculator = table.calculator(kind);
         let table = table.seen_by(&calculator);
-        let (mut sorter, mut close_runs) = (EstimateSorter::default(), Vec::new());
-        let mut sort = |mut rows: Vec<u32>, estimates: &[f64], start: usize| {
-            let wanted = limit.saturating_sub(start);
-            sorter.sort(&mut rows, estimates, wanted);
-            close_runs
-                .extend(sorter.close_runs(wanted).map(|run| start + run.start..start + run.end));
-            rows
-        };
-
-        let (all, estimates) = (0..table.rows as u32, largest_shares(&table, &calculator));
-        let mut rows = Vec::new();
-        if table.weights.contains(&0) {
-            for is_weightless in [false, true] {
-                let part = all
-                    .clone()
-                    .zip(&estimates)
-                    .filter(|&(row, _)| (table.weight(row) == 0) == is_weightless);
-                let (part, estimates): (Vec<u32>, Vec<f64>) = part.unzip();
-                rows.extend(sort(part, &estimates, rows.len()));
-            }
-        } else {
-            rows = sort(all.collect(), &estimates, 0);
+        let estimates = largest_shares(&table, &calculator);
+        let mut order = Self { table, calculator, rows: Vec::new(), close_runs: Vec::new() };
+        let all_rows = 0..order.table.rows as u32;
+        if !order.table.weights.contains(&0) {
+            order.append(all_rows.collect(), &estimates, limit);
+            return order;
         }
-        Self { table, calculator, rows, close_runs }
+        // Weight 0 goes after every positive weight.
+        let (weighted, weightless): (Vec<u32>, Vec<u32>) =
+            all_rows.partition(|&row| order.table.weight(row) > 0);
+        for rows in [weighted, weightless] {
+            let estimates: Vec<f64> = rows.iter().map(|&row| estimates[row as usize]).collect();
+            order.append(rows, &estimates, limit);
+        }
+        order
+    }
+
+    /// Sorts some rows by their estimates, and puts them last.
+    fn append(&mut self, mut rows: Vec<u32>, estimates: &[f64], limit: usize) {
+        let start = self.rows.len();
+        let wanted = limit.saturating_sub(start);
+        let mut sorter = EstimateSorter::default();
+        sorter.sort(&mut rows, estimates, wanted);
+        self.close_runs
+            .extend(sorter.close_runs(wanted).map(|run| start + run.start..start + run.end));
+        if start == 0 {
+            self.rows = rows;
+        } else {
+            self.rows.extend(rows);
+        }
     }
 
     /// The runs are independent, so they go in two halves of about equally many rows.
     fn exactly(mut self, limit: usize, call: &Call) -> Result<Vec<u32>> {
         let half = self.close_runs.iter().map(Range::len).sum::<usize>() / 2;
-        let mut counted = 0;
-        let is_early = |run: &&Range<usize>| {
-            counted += run.len();
-            counted - run.len() / 2 <= half
-        };
-        let (early, late) =
-            self.close_runs.split_at(self.close_runs.iter().take_while(is_early).count());
-        let middle = early.last().map_or(0, |run| run.end);
+        let (early_runs, late_runs) = split_after_rows(&self.close_runs, half);
+        let middle = early_runs.last().map_or(0, |run| run.end);
         let sort = |rows: &mut [u32], runs: &[Range<usize>], start: usize| {
             let mut sorter = CloseSorter::new(&self.table, &self.calculator, call);
-            runs.iter().try_for_each(|run| {
-                sorter.sort(&mut rows[run.start - start..run.end - start], limit - run.start)
-            })
+            for run in runs {
+                sorter.sort(&mut rows[run.start - start..run.end - start], limit - run.start)?;
+            }
+            Ok(())
         };
-        let (first, second) = self.rows.split_at_mut(middle);
-        let (first, second) = call.join(
+        let (early_rows, late_rows) = self.rows.split_at_mut(middle);
+        let (early, late) = call.join(
             half / ROWS_PER_ITEM,
-            || sort(first, early, 0),
-            || sort(second, late, middle),
+            || sort(early_rows, early_runs, 0),
+            || sort(late_rows, late_runs, middle),
         );
+        early?;
+        late?;
         self.rows.truncate(limit);
-        first.and(second).map(|()| self.rows)
+        Ok(self.rows)
     }
+}
+
+/// The first part has about so many rows.
+fn split_after_rows(runs: &[Range<usize>], rows: usize) -> (&[Range<usize>], &[Range<usize>]) {
+    let mut counted = 0;
+    for (index, run) in runs.iter().enumerate() {
+        if counted + run.len().div_ceil(2) > rows {
+            return runs.split_at(index);
+        }
+        counted += run.len();
+    }
+    (runs, &[])
 }
 
 /// By row, its first term as a float. The loops go column by column so that they vectorise.
 fn largest_shares(table: &Table, calculator: &Calculator) -> Vec<f64> {
     let mut estimates = vec![0.0; table.rows];
-    // An empty cluster goes by memory first, whatever else is larger.
-    for &(id, amounts) in
-        table.columns.iter().filter(|(id, _)| !calculator.empty_cluster || *id == MEMORY)
-    {
-        let scale = 1.0 / calculator.divisor(id) as f64;
-        for (estimate, &amount) in estimates.iter_mut().zip(amounts) {
+    for column in &table.columns {
+        // An empty cluster goes by memory first, whatever else is larger.
+        if calculator.empty_cluster && column.resource != MEMORY {
+            continue;
+        }
+        let scale = 1.0 / calculator.divisor(column.resource) as f64;
+        for (estimate, &amount) in estimates.iter_mut().zip(column.amounts) {
             let share = amount as f64 * scale;
             *estimate = if share > *estimate { share } else { *estimate };
         }

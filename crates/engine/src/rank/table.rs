@@ -8,11 +8,18 @@ use crate::rules::calculator::{Calculator, CalculatorKind, Term};
 use crate::snapshot::{ResourceNames, non_negative};
 use crate::{Limit, Limits};
 
+/// One resource's amounts, by row. None is negative.
+#[derive(Clone, Copy)]
+pub struct Column<'a> {
+    pub resource: ResourceId,
+    pub amounts: &'a [i64],
+}
+
 #[derive(Clone)]
 pub struct Table<'a> {
     pub rows: usize,
-    /// By id, without the empty ones. No amount is negative.
-    pub columns: Vec<(ResourceId, &'a [i64])>,
+    /// By resource, without the empty ones.
+    pub columns: Vec<Column<'a>>,
     /// Empty: all 1.
     pub weights: &'a [u32],
     capacity: Resources,
@@ -37,14 +44,14 @@ impl<'a> Table<'a> {
         table.push(CPU, "cpu_millis", &request.cpu_millis, limits)?;
         for (index, api::ExtendedColumn { name, amounts }) in request.extended.iter().enumerate() {
             let id = names.id(name).under("name").at("extended", index)?;
-            if table.columns.iter().any(|&(other, _)| other == id) {
+            if table.columns.iter().any(|column| column.resource == id) {
                 return Err(Error::repeated("name", name)).at("extended", index);
             }
             table.push(id, "amounts", amounts, limits).at("extended", index)?;
         }
         table.check_length("weights", request.weights.len(), limits)?;
-        table.columns.retain(|(_, amounts)| !amounts.is_empty());
-        table.columns.sort_unstable_by_key(|&(id, _)| id);
+        table.columns.retain(|column| !column.amounts.is_empty());
+        table.columns.sort_unstable_by_key(|column| column.resource);
         Ok(table)
     }
 
@@ -62,7 +69,7 @@ impl<'a> Table<'a> {
                 non_negative(amount).at(field, index)?;
             }
         }
-        self.columns.push((id, amounts));
+        self.columns.push(Column { resource: id, amounts });
         Ok(())
     }
 
@@ -83,7 +90,7 @@ impl<'a> Table<'a> {
     /// Without the columns that take no part in this calculator's shares.
     pub fn seen_by(&self, calculator: &Calculator) -> Self {
         let mut table = self.clone();
-        table.columns.retain(|&(id, _)| calculator.divisor(id) != 0);
+        table.columns.retain(|column| calculator.divisor(column.resource) != 0);
         table
     }
 
@@ -93,17 +100,18 @@ impl<'a> Table<'a> {
 
     /// Fills `terms`, which has a place for each column.
     pub fn copy_row(&self, row: u32, terms: &mut [Term]) {
-        for (term, &(id, amounts)) in terms.iter_mut().zip(&self.columns) {
-            *term = (id, amounts[row as usize] as u64);
+        for (term, column) in terms.iter_mut().zip(&self.columns) {
+            *term = Term { resource: column.resource, amount: column.amounts[row as usize] as u64 };
         }
     }
 
+    #[inline(always)]
     pub fn are_identical(&self, rows: &[u32]) -> bool {
         fn all_equal<T: PartialEq>(column: &[T], rows: &[u32]) -> bool {
             column.is_empty()
                 || rows[1..].iter().all(|&row| column[row as usize] == column[rows[0] as usize])
         }
-        self.columns.iter().all(|(_, amounts)| all_equal(amounts, rows))
+        self.columns.iter().all(|column| all_equal(column.amounts, rows))
             && all_equal(self.weights, rows)
     }
 }

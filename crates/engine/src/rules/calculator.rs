@@ -27,7 +27,18 @@ impl CalculatorKind {
 }
 
 /// An amount of a resource that takes part in shares.
-pub type Term<A = u64> = (ResourceId, A);
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Term<A = u64> {
+    pub resource: ResourceId,
+    pub amount: A,
+}
+
+/// A holder's weight, and its terms in the order in which they count.
+#[derive(Clone, Copy)]
+pub struct WeightedTerms<'t, A> {
+    pub terms: &'t [Term<A>],
+    pub weight: u32,
+}
 
 /// Whole amounts are `u64`. A queue's have fractional bits, and are `u128`.
 pub trait Amount: Copy + Ord + Into<u128> {}
@@ -45,20 +56,38 @@ pub struct ShareKey<A = u64> {
     pub terms: SmallVec<[Term<A>; 3]>,
 }
 
-/// A numerator and a denominator, compared exactly.
+impl<A> ShareKey<A> {
+    /// The order of two first terms, unless rounding could explain the difference between them.
+    /// It spares most exact comparisons.
+    pub fn compare_if_far_apart(&self, other: &Self) -> Option<Ordering> {
+        // Floats that are not negative are in the order of their bits.
+        let own = self.estimate.to_bits();
+        let other = other.estimate.to_bits();
+        (own.abs_diff(other) > 1 << 12).then(|| own.cmp(&other))
+    }
+
+    fn weighted_terms(&self) -> WeightedTerms<'_, A> {
+        WeightedTerms { terms: &self.terms, weight: self.weight }
+    }
+}
+
+/// It is compared exactly.
 #[derive(Clone, Copy, Eq)]
-pub struct Fraction(pub u128, pub u128);
+pub struct Fraction {
+    pub numerator: u128,
+    pub denominator: u128,
+}
 
 impl Fraction {
-    pub const ZERO: Self = Self(0, 1);
+    pub const ZERO: Self = Self { numerator: 0, denominator: 1 };
 }
 
 impl Ord for Fraction {
     fn cmp(&self, other: &Self) -> Ordering {
-        match self.1 == other.1 {
-            true => self.0.cmp(&other.0),
-            false => product(self.0, other.1).cmp(&product(other.0, self.1)),
+        if self.denominator == other.denominator {
+            return self.numerator.cmp(&other.numerator);
         }
+        product(self.numerator, other.denominator).cmp(&product(other.numerator, self.denominator))
     }
 }
 
@@ -86,13 +115,13 @@ pub struct Calculator {
 impl Calculator {
     /// `shared` says, by resource, whether it takes part in shares.
     pub fn new(kind: CalculatorKind, capacity: &Resources, shared: &[bool]) -> Self {
-        let divisor = |(id, &shared): (ResourceId, &bool)| match kind {
+        let divisor = |id: ResourceId| match kind {
             // Dividing all by one number changes no order, and makes explanations shares.
             CalculatorKind::Default if id == MEMORY => capacity.get(id).max(1),
-            CalculatorKind::Dominant if shared => capacity.get(id),
+            CalculatorKind::Dominant if shared[id as usize] => capacity.get(id),
             _ => 0,
         };
-        let mut divisors: Vec<u64> = (0..).zip(shared).map(divisor).collect();
+        let mut divisors: Vec<u64> = (0..shared.len() as ResourceId).map(divisor).collect();
         let empty_cluster = divisors.iter().all(|&divisor| divisor == 0);
         if empty_cluster {
             divisors = shared.iter().map(|&shared| shared.into()).collect();
@@ -119,10 +148,18 @@ impl Calculator {
         id == MEMORY || self.kind == CalculatorKind::Dominant
     }
 
+    /// A term as a share of the cluster, over its holder's weight.
+    pub fn share<A: Amount>(&self, term: Term<A>, weight: u32) -> Fraction {
+        Fraction {
+            numerator: term.amount.into(),
+            denominator: self.denominator(term.resource, weight),
+        }
+    }
+
     /// `amounts` come in the order of their ids.
     pub fn key<A: Amount>(
         &self,
-        amounts: impl Iterator<Item = Term<A>>,
+        amounts: impl Iterator<Item = (ResourceId, A)>,
         weight: u32,
     ) -> ShareKey<A> {
         let mut key = ShareKey { weight, estimate: 0.0, terms: SmallVec::new() };
@@ -134,77 +171,64 @@ impl Calculator {
     pub fn set_key<A: Amount>(
         &self,
         key: &mut ShareKey<A>,
-        amounts: impl Iterator<Item = Term<A>>,
+        amounts: impl Iterator<Item = (ResourceId, A)>,
         weight: u32,
     ) {
         key.terms.clear();
-        amounts.for_each(|(id, amount)| {
-            if amount.into() != 0 && self.divisor(id) != 0 {
-                key.terms.push((id, amount));
+        for (resource, amount) in amounts {
+            if amount.into() != 0 && self.divisor(resource) != 0 {
+                key.terms.push(Term { resource, amount });
             }
-        });
+        }
         self.sort_terms(&mut key.terms);
-        let first = key.terms.first().filter(|_| !self.empty_cluster);
         key.weight = weight;
-        key.estimate = first.map_or(0.0, |&(id, amount)| {
-            to_float(amount.into()) / (self.divisor(id) as f64 * f64::from(weight.max(1)))
-        });
+        key.estimate = match key.terms.first() {
+            Some(first) if !self.empty_cluster => {
+                let denominator = self.divisor(first.resource) as f64 * f64::from(weight.max(1));
+                to_float(first.amount.into()) / denominator
+            }
+            _ => 0.0,
+        };
     }
 
     /// Puts one holder's terms, which come in the order of their ids, in the order in which they count.
     pub fn sort_terms<A: Amount>(&self, terms: &mut [Term<A>]) {
-        if !self.empty_cluster {
-            terms.sort_by(|&a, &b| self.compare_terms((b, 1), (a, 1)));
+        if self.empty_cluster {
+            return;
         }
+        let cross =
+            |a: &Term<A>, b: &Term<A>| product(a.amount.into(), self.divisor(b.resource).into());
+        terms.sort_by(|a, b| cross(b, a).cmp(&cross(a, b)));
     }
 
     /// 1. Weight 0 goes after every positive weight.
     /// 2. The terms.
+    #[inline(always)]
     pub fn compare<A: Amount>(&self, a: &ShareKey<A>, b: &ShareKey<A>) -> Ordering {
         (a.weight == 0).cmp(&(b.weight == 0)).then_with(|| {
-            match are_far_apart(a.estimate, b.estimate) {
-                true => a.estimate.to_bits().cmp(&b.estimate.to_bits()),
-                false => self.compare_lists((&a.terms, a.weight), (&b.terms, b.weight)),
-            }
+            a.compare_if_far_apart(b)
+                .unwrap_or_else(|| self.compare_terms(a.weighted_terms(), b.weighted_terms()))
         })
     }
 
-    /// Two holders' sorted terms, one by one. A missing term is zero.
-    pub fn compare_lists<A: Amount>(
-        &self,
-        (a, a_weight): (&[Term<A>], u32),
-        (b, b_weight): (&[Term<A>], u32),
-    ) -> Ordering {
-        (a.iter().zip(b))
-            .map(|(&x, &y)| self.compare_terms((x, a_weight), (y, b_weight)))
-            .find(|order| order.is_ne())
-            .unwrap_or_else(|| a.len().cmp(&b.len()))
-    }
-
-    /// Compares two terms, each with its holder's weight.
-    #[inline(always)]
-    pub fn compare_terms<A: Amount>(
-        &self,
-        ((a_id, a), a_weight): (Term<A>, u32),
-        ((b_id, b), b_weight): (Term<A>, u32),
-    ) -> Ordering {
-        let cross = |a_denominator, b_denominator| {
-            product(a.into(), b_denominator).cmp(&product(b.into(), a_denominator))
-        };
-        if self.empty_cluster && a_id != b_id {
-            // The side with the later resource holds none of the earlier one.
-            b_id.cmp(&a_id)
-        } else if a_weight == b_weight {
-            cross(self.divisor(a_id).into(), self.divisor(b_id).into())
-        } else {
-            cross(self.denominator(a_id, a_weight), self.denominator(b_id, b_weight))
+    /// Two holders' terms, one by one. A missing term is zero.
+    pub fn compare_terms<A: Amount>(&self, a: WeightedTerms<A>, b: WeightedTerms<A>) -> Ordering {
+        for (&a_term, &b_term) in a.terms.iter().zip(b.terms) {
+            let is_same_resource = a_term.resource == b_term.resource;
+            let order = if is_same_resource && a.weight == b.weight {
+                a_term.amount.cmp(&b_term.amount)
+            } else if self.empty_cluster && !is_same_resource {
+                // The side with the later resource holds none of the earlier one.
+                b_term.resource.cmp(&a_term.resource)
+            } else {
+                self.share(a_term, a.weight).cmp(&self.share(b_term, b.weight))
+            };
+            if order.is_ne() {
+                return order;
+            }
         }
+        a.terms.len().cmp(&b.terms.len())
     }
-}
-
-/// Whether two estimates, which are not negative, differ by more than their rounding can explain.
-fn are_far_apart(a: f64, b: f64) -> bool {
-    a.to_bits().abs_diff(b.to_bits()) > 1 << 12
 }
 
 pub const TWO_TO_THE_64: f64 = (1_u128 << 64) as f64;

@@ -27,6 +27,18 @@ pub struct Ask {
     application: u32,
 }
 
+impl Ask {
+    fn new(key: &CandidateKey, application: ApplicationId) -> Self {
+        Self {
+            candidate: key.id,
+            locality: key.locality,
+            is_in_line: true,
+            precedence: key.precedence,
+            application: application as u32,
+        }
+    }
+}
+
 struct ApplicationAsks {
     /// From the first in line, leaving aside `passed`, to the last of all.
     rest: Range<AskId>,
@@ -56,7 +68,8 @@ pub struct LeafOrder<'a> {
 impl<'a> LeafOrder<'a> {
     /// Keeps each application's first `limit` asks. Nobody is first until it is opened.
     pub fn new(
-        (rules, ledger): (&'a Rules<'a>, &Ledger),
+        rules: &'a Rules<'a>,
+        ledger: &Ledger,
         candidates: impl ExactSizeIterator<Item = CandidateId>,
         localities: impl Fn(CandidateId) -> &'static [Locality],
         has_reservation: impl Fn(CandidateId) -> bool,
@@ -64,16 +77,18 @@ impl<'a> LeafOrder<'a> {
         call: &Call,
     ) -> Result<Self> {
         let snapshot = rules.snapshot;
-        let (mut asks, mut applications) = (Vec::with_capacity(candidates.len()), Vec::new());
-        let (ids, ends) = by_application(snapshot, candidates);
-        let (mut slots, mut keys, mut order, mut start) =
-            (vec![0; snapshot.queues.len()], Vec::new(), Vec::new(), 0);
-        for (application, end) in ends.into_iter().enumerate() {
+        let mut asks = Vec::with_capacity(candidates.len());
+        let mut applications = Vec::with_capacity(snapshot.applications.len());
+        let mut applications_in_leaf = vec![0; snapshot.queues.len()];
+        let mut keys = Vec::new();
+        // Indexes into `keys`, which are too large to move about.
+        let mut order = Vec::new();
+        for (application, ids) in by_application(snapshot, candidates).into_iter().enumerate() {
             call.tick(application)?;
             keys.clear();
-            keys.reserve(end - start);
-            for position in std::mem::replace(&mut start, end)..end {
-                let id = ids[position] as CandidateId;
+            keys.reserve(ids.len());
+            for id in ids {
+                let id = id as CandidateId;
                 for &locality in localities(id) {
                     keys.push(rules.candidate_key(id, locality, false));
                     if has_reservation(id) {
@@ -81,44 +96,33 @@ impl<'a> LeafOrder<'a> {
                     }
                 }
             }
+            order.clear();
             order.extend(0..keys.len());
             keep_first(&mut order, limit, |&a, &b| {
                 rules.compare_candidates(&keys[a], &keys[b]).order
             });
-            let rest = asks.len()..asks.len() + order.len();
-            for &CandidateKey { id: candidate, locality, precedence, .. } in
-                order.drain(..).map(|index| &keys[index])
-            {
-                asks.push(Ask {
-                    candidate,
-                    locality,
-                    is_in_line: true,
-                    application: application as u32,
-                    precedence,
-                });
-            }
+            let first_ask = asks.len();
+            asks.extend(order.iter().map(|&index| Ask::new(&keys[index], application)));
+
             let leaf = snapshot.applications[application].queue;
-            let share = rules.application_share(ledger, application);
             applications.push(ApplicationAsks {
-                rest,
+                rest: first_ask..asks.len(),
                 passed: BinaryHeap::new(),
                 precedence: None,
-                share,
-                slot: slots[leaf],
+                share: rules.application_share(ledger, application),
+                slot: applications_in_leaf[leaf],
             });
-            slots[leaf] += 1;
+            applications_in_leaf[leaf] += 1;
         }
-        Ok(Self {
-            rules,
-            asks,
-            applications,
-            leaves: slots.into_iter().map(Tournament::new).collect(),
-        })
+        let leaves = applications_in_leaf.into_iter().map(Tournament::new).collect();
+        Ok(Self { rules, asks, applications, leaves })
     }
 
     /// Puts the applications in order, once `is_in_line` is right for every ask.
     pub fn open(&mut self) {
-        (0..self.applications.len()).for_each(|application| self.find_first(application));
+        for application in 0..self.applications.len() {
+            self.find_first(application);
+        }
     }
 
     /// The first ask in line in a leaf.
@@ -136,13 +140,15 @@ impl<'a> LeafOrder<'a> {
     }
 
     fn find_first(&mut self, application: ApplicationId) {
-        let (own, asks) = (&mut self.applications[application], &self.asks);
+        let own = &mut self.applications[application];
+        let asks = &self.asks;
         while own.passed.peek().is_some_and(|first| !asks[first.0 as AskId].is_in_line) {
             own.passed.pop();
         }
         own.rest.start = own.rest.clone().find(|&ask| asks[ask].is_in_line).unwrap_or(own.rest.end);
-        let now = own.first().map(|first| asks[first].precedence);
-        if std::mem::replace(&mut own.precedence, now) != now {
+        let precedence = own.first().map(|first| asks[first].precedence);
+        if own.precedence != precedence {
+            own.precedence = precedence;
             self.reorder(application);
         }
     }
@@ -168,24 +174,16 @@ impl<'a> LeafOrder<'a> {
     }
 }
 
-/// The candidates, sorted by application, and where those of each application end.
+/// By application: its candidates.
 fn by_application(
     snapshot: &Snapshot,
     candidates: impl Iterator<Item = CandidateId>,
-) -> (Vec<u32>, Vec<usize>) {
-    let pairs: Vec<_> =
-        candidates.map(|id| (snapshot.candidates[id].application as u32, id as u32)).collect();
-    let (mut places, mut sum) = (vec![0; snapshot.applications.len()], 0);
-    pairs.iter().for_each(|&(application, _)| places[application as usize] += 1);
-    for place in &mut places {
-        (*place, sum) = (sum, sum + *place);
+) -> Vec<Vec<u32>> {
+    let mut groups = vec![Vec::new(); snapshot.applications.len()];
+    for id in candidates {
+        groups[snapshot.candidates[id].application].push(id as u32);
     }
-    let mut ids = vec![0; pairs.len()];
-    for (application, id) in pairs {
-        ids[places[application as usize]] = id;
-        places[application as usize] += 1;
-    }
-    (ids, places)
+    groups
 }
 
 /// Sorts the `limit` smallest items and drops the rest, which takes linear time for a small limit.

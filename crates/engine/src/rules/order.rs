@@ -23,7 +23,7 @@ impl Decision {
 
     #[inline(always)]
     fn then(self, rule: Rule, order: impl FnOnce() -> Ordering) -> Self {
-        self.or_else(|| Self::by(rule, order()))
+        if self.order.is_eq() { Self::by(rule, order()) } else { self }
     }
 
     #[inline(always)]
@@ -95,6 +95,7 @@ impl<'a> Rules<'a> {
     /// 4. if within, the lower ratio;
     /// 5. smaller share;
     /// 6. name.
+    #[inline(always)]
     pub fn compare_queues(&self, a: &QueueKey, b: &QueueKey) -> Decision {
         Decision::by(Rule::QueueGuarantee, b.within.is_some().cmp(&a.within.is_some()))
             .then(Rule::QueuePriority, || b.priority.cmp(&a.priority))
@@ -111,6 +112,7 @@ impl<'a> Rules<'a> {
     /// 2. smaller share, unless the queue is FIFO;
     /// 3. submitted earlier;
     /// 4. id.
+    #[inline(always)]
     pub fn compare_applications(&self, a: &ApplicationKey, b: &ApplicationKey) -> Decision {
         let application = |key: &ApplicationKey| &self.snapshot.applications[key.application];
         let by_share = || match self.snapshot.queues[application(a).queue].fifo {
@@ -135,7 +137,8 @@ impl<'a> Rules<'a> {
     /// 6. id.
     #[inline(always)]
     pub fn compare_candidates(&self, a_key: &CandidateKey, b_key: &CandidateKey) -> Decision {
-        let (a, b) = (a_key.candidate, b_key.candidate);
+        let a = a_key.candidate;
+        let b = b_key.candidate;
         let rank = || Decision::by(Rule::PriorityRank, a.rank.cmp(&b.rank));
         let locality = || Decision::by(Rule::Locality, a_key.locality.cmp(&b_key.locality));
         let rank_and_locality = || match a_key.locality != b_key.locality {

@@ -72,11 +72,17 @@ impl<'a> QueueOrder<'a> {
 
     /// Works out the shares of a leaf and its ancestors, and puts them in their places.
     pub fn update(&mut self, leaf: QueueId, ledger: &Ledger) -> Result<()> {
-        self.rules.snapshot.path(leaf).try_for_each(|queue| self.update_one(queue, ledger))
+        for queue in self.rules.snapshot.path(leaf) {
+            self.update_one(queue, ledger)?;
+        }
+        Ok(())
     }
 
     pub fn update_all(&mut self, ledger: &Ledger) -> Result<()> {
-        (1..self.asked.len()).rev().try_for_each(|queue| self.update_one(queue, ledger))
+        for queue in (1..self.asked.len()).rev() {
+            self.update_one(queue, ledger)?;
+        }
+        Ok(())
     }
 
     /// Its children must be up to date.
@@ -98,7 +104,8 @@ impl<'a> QueueOrder<'a> {
         standing.has_reservation = leaf.is_some_and(|leaf| self.has_reservation[leaf]);
 
         let queues = &self.rules.snapshot.queues;
-        let (parent, slot) = (queues[id].parent, id - queues[queues[id].parent].children.start);
+        let parent = queues[id].parent;
+        let slot = id - queues[parent].children.start;
         let key = |queue: QueueId| {
             let Standing { priority, within, has_reservation, .. } = self.standings[queue];
             QueueKey { queue, priority, within, has_reservation, share: self.shares.of(queue) }
@@ -112,26 +119,28 @@ impl<'a> QueueOrder<'a> {
     pub fn compare_where_they_part(
         &self,
         ledger: &Ledger,
-        candidates: [&Candidate; 2],
+        a: &Candidate,
+        b: &Candidate,
     ) -> Option<(Decision, QueueKey<'_>)> {
-        if self.rules.snapshot.leaf_of(candidates[0]) == self.rules.snapshot.leaf_of(candidates[1])
-        {
+        if self.rules.snapshot.leaf_of(a) == self.rules.snapshot.leaf_of(b) {
             return None;
         }
-        let [a, b] = candidates.map(|candidate| {
-            let leaf = self.rules.snapshot.leaf_of(candidate);
-            (self.rules.within_guarantees(ledger, leaf, &candidate.resources))
-                .map(|(queue, within)| QueueKey {
-                    queue,
-                    priority: self.standings[queue].priority,
-                    within,
-                    has_reservation: false,
-                    share: self.shares.of(queue),
-                })
-                .collect::<Vec<_>>()
-        });
-        let (a, b) =
-            a.into_iter().rev().zip(b.into_iter().rev()).find(|(a, b)| a.queue != b.queue)?;
-        Some((self.rules.compare_queues(&a, &b), b))
+        let mut levels =
+            self.keys_from_top(ledger, a).into_iter().zip(self.keys_from_top(ledger, b));
+        let (a_key, b_key) = levels.find(|(a_key, b_key)| a_key.queue != b_key.queue)?;
+        Some((self.rules.compare_queues(&a_key, &b_key), b_key))
+    }
+
+    /// A candidate's queues, each as that candidate would represent it.
+    fn keys_from_top(&self, ledger: &Ledger, candidate: &Candidate) -> Vec<QueueKey<'_>> {
+        let leaf = self.rules.snapshot.leaf_of(candidate);
+        let mut keys = Vec::new();
+        for (queue, within) in self.rules.within_guarantees(ledger, leaf, &candidate.resources) {
+            let priority = self.standings[queue].priority;
+            let share = self.shares.of(queue);
+            keys.push(QueueKey { queue, priority, within, has_reservation: false, share });
+        }
+        keys.reverse();
+        keys
     }
 }

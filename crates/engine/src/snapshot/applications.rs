@@ -6,7 +6,9 @@ use schedpolicy_api as api;
 use super::blacklist::Blacklist;
 use super::failing_nodes::FailurePolicy;
 use super::time::{self, NEVER, Nanos};
-use super::{Nodes, Numbering, Queue, QueueId, ROOT, ResourceNames, check_name, queues};
+use super::{
+    Nodes, Numbering, Queue, QueueId, ROOT, ResourceNames, accumulate, check_name, queues,
+};
 use crate::call::Call;
 use crate::error::{Error, Path, Result, quoted};
 use crate::resources::Resources;
@@ -39,17 +41,20 @@ pub struct Reader<'a, 'r> {
     pub queue_ids: HashMap<&'a str, QueueId>,
 }
 
-/// The messages in the order of their numbers, each with its index in the request; and the numbers by id.
-type Numbered<'a> = (Vec<(usize, &'a api::Application)>, HashMap<&'a str, ApplicationId>);
+pub struct Numbered<'a> {
+    /// In the order of their numbers, each with its index in the request.
+    pub messages: Vec<(usize, &'a api::Application)>,
+    pub ids: HashMap<&'a str, ApplicationId>,
+}
 
 pub fn number(messages: &[api::Application], numbering: Numbering) -> Result<Numbered<'_>> {
     let numbered = numbering.apply(messages, |application| &application.id);
     let mut ids = HashMap::with_capacity(messages.len());
     for (number, &(index, api::Application { id, .. })) in numbered.iter().enumerate() {
-        check_name("id", id, ids.insert(id.as_str(), number).is_none())
-            .at("applications", index)?;
+        let is_new = ids.insert(id.as_str(), number).is_none();
+        check_name("id", id, is_new).at("applications", index)?;
     }
-    Ok((numbered, ids))
+    Ok(Numbered { messages: numbered, ids })
 }
 
 impl<'a> Reader<'a, '_> {
@@ -76,12 +81,8 @@ impl<'a> Reader<'a, '_> {
         let queue = self.leaf(&message.queue, queues).under("queue")?;
         let allocated = self.names.read("allocated", &message.allocated)?;
         let master = self.names.read("master_allocated", &message.master_allocated)?;
-        queues::hold(
-            queues,
-            queue,
-            [(&allocated, "allocated"), (&master, "master_allocated")],
-            self.names,
-        )?;
+        accumulate(&mut queues[queue].masters, &master, self.names, "master_allocated")?;
+        queues::hold(queues, queue, &allocated, self.names, "allocated")?;
         let blacklist = (message.blacklist.as_ref()).map(|blacklist| {
             Blacklist::resolve(blacklist, self.nodes, &self.failures).map(Box::new)
         });

@@ -141,9 +141,10 @@ pub fn hold(
         let (held, application) = (&request.resources, &mut applications[request.application]);
         accumulate(&mut in_all, held, names, FIELD).at("containers", *index)?;
         if !is_terminating {
-            let parts = [held, if request.master { held } else { &nothing }];
-            queues::hold(queues, application.queue, parts.map(|part| (part, FIELD)), names)
+            let masters = if request.master { held } else { &nothing };
+            accumulate(&mut queues[application.queue].masters, masters, names, FIELD)
                 .at("containers", *index)?;
+            queues::hold(queues, application.queue, held, names, FIELD).at("containers", *index)?;
             application.allocated.add(held);
         }
         let Some(on_node) = node.and_then(|node| nodes.resources.get_mut(node)) else { continue };

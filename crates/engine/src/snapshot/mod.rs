@@ -23,7 +23,7 @@ pub use queues::{Queue, QueueId, ROOT};
 
 use crate::Limit;
 use crate::call::Call;
-use crate::error::{Error, Path, Result};
+use crate::error::{Error, Path, Result, quoted};
 use crate::resources::Resources;
 use failing_nodes::FailurePolicy;
 
@@ -58,10 +58,16 @@ impl Numbering {
     fn apply<'a, T>(self, items: &'a [T], name: impl Fn(&'a T) -> &'a str) -> Vec<(usize, &'a T)> {
         let mut numbered: Vec<_> = items.iter().enumerate().collect();
         if self == Self::ByName {
-            numbered.sort_by(|a, b| name(a.1).cmp(name(b.1)));
+            numbered.sort_by_key(|&(_, item)| name(item));
         }
         numbered
     }
+}
+
+struct NumberedLists<'a> {
+    queues: queues::Tree<'a>,
+    applications: applications::Numbered<'a>,
+    candidates: Vec<(usize, &'a api::Candidate)>,
 }
 
 /// An application with a blacklist takes about as long to read as so many.
@@ -78,7 +84,8 @@ impl<'a> Snapshot<'a> {
         numbering: Numbering,
         call: &Call,
     ) -> Result<Self> {
-        let (cluster, policy) = (cluster.unwrap_or(&NO_CLUSTER), policy.unwrap_or(&NO_POLICY));
+        let cluster = cluster.unwrap_or(&NO_CLUSTER);
+        let policy = policy.unwrap_or(&NO_POLICY);
         let limits = call.limits;
         limits.check(Limit::Nodes, cluster.nodes.len(), "cluster.nodes")?;
         limits.check(Limit::Applications, cluster.applications.len(), "cluster.applications")?;
@@ -86,6 +93,7 @@ impl<'a> Snapshot<'a> {
         limits.check(Limit::RunningContainers, cluster.containers.len(), "cluster.containers")?;
         limits.check(Limit::Candidates, candidates.len(), "candidates")?;
 
+        // 1. Resource names.
         let items = candidates.len().min(cluster.nodes.len() + cluster.applications.len());
         // The cluster goes to the second core throughout, which has decoded it and so has it in its cache.
         let (asked, present) = call.join(
@@ -97,42 +105,52 @@ impl<'a> Snapshot<'a> {
         names.unshare(&policy.unshared_resources).under("policy")?;
         names.set_device_resource(&policy.device_resource).under("policy.device_resource")?;
 
+        // 2. Numbers for all that others refer to by name.
         let (numbered, nodes) = call.join(
             items,
             || {
-                Ok((
-                    queues::read(&cluster.queues, &names, limits).under("cluster")?,
-                    applications::number(&cluster.applications, numbering).under("cluster")?,
-                    candidates::number(candidates, numbering)?,
-                ))
+                Ok(NumberedLists {
+                    queues: queues::read(&cluster.queues, &names, limits).under("cluster")?,
+                    applications: applications::number(&cluster.applications, numbering)
+                        .under("cluster")?,
+                    candidates: candidates::number(candidates, numbering)?,
+                })
             },
             || Nodes::new(cluster, &names, numbering, call).under("cluster"),
         );
         let mut nodes = nodes?;
-        let ((mut queues, queue_ids), (applications, application_ids), candidates) = numbered?;
+        let NumberedLists { queues: tree, applications, candidates } = numbered?;
+        let mut queues = tree.queues;
+
+        // 3. Applications and candidates. The second core takes the former, and enough of the latter to make half.
         let failures = FailurePolicy::new(cluster, policy)?;
         let reader = candidates::Reader {
             names: &names,
             nodes: &nodes,
             policy,
-            priorities: applications.iter().map(|(_, message)| message.priority).collect(),
-            application_ids,
+            priorities: applications.messages.iter().map(|(_, message)| message.priority).collect(),
+            application_ids: applications.ids,
             has_queues: queues.len() > 1,
         };
-        let of_applications =
-            applications::Reader { names: &names, nodes: &nodes, failures, queue_ids };
-        let half = (candidates.len() + CANDIDATES_PER_APPLICATION * applications.len()) / 2;
-        let (first, second) = candidates.split_at(half.min(candidates.len()));
-        let (first, rest) = call.join(
-            first.len(),
-            || reader.read(first, candidates.len(), call),
+        let application_reader =
+            applications::Reader { names: &names, nodes: &nodes, failures, queue_ids: tree.ids };
+        let half =
+            (candidates.len() + CANDIDATES_PER_APPLICATION * applications.messages.len()) / 2;
+        let (early, late) = candidates.split_at(half.min(candidates.len()));
+        let (early, applications_and_late) = call.join(
+            early.len(),
+            || reader.read(early, candidates.len(), call),
             || {
-                let applications = of_applications.read(&applications, &mut queues, call);
-                Ok((applications.under("cluster")?, reader.read(second, second.len(), call)))
+                let applications =
+                    application_reader.read(&applications.messages, &mut queues, call);
+                Ok((applications.under("cluster")?, reader.read(late, late.len(), call)))
             },
         );
-        let ((mut applications, second), mut candidates) = (rest?, first?);
-        candidates.append(&mut second?);
+        let (mut applications, late) = applications_and_late?;
+        let mut candidates = early?;
+        candidates.append(&mut late?);
+
+        // 4. Running containers, and the sums that they are part of.
         let budgets = containers::read_budgets(&cluster.budgets).under("cluster")?;
         let mut containers =
             containers::read(&cluster.containers, &budgets, &reader, numbering, call)
@@ -143,12 +161,13 @@ impl<'a> Snapshot<'a> {
                 .under("cluster")?;
         let free = nodes.add_up(cluster, &names).under("cluster")?;
         let capacity = nodes.capacity.clone();
-        queues.iter_mut().for_each(|queue| queue.scale_to(&capacity));
+        for queue in &mut queues {
+            queue.scale_to(&capacity);
+        }
         let left = if nodes.partial { capacity.minus(&held) } else { free };
         if nodes.all.is_empty() {
             nodes.resources.push(NodeResources { capacity, held, devices: None });
         }
-        let check_cpu = policy.check_cpu;
         Ok(Self {
             names,
             nodes,
@@ -158,7 +177,7 @@ impl<'a> Snapshot<'a> {
             containers,
             budgets,
             left,
-            check_cpu,
+            check_cpu: policy.check_cpu,
             numbering,
         })
     }
@@ -197,17 +216,11 @@ fn accumulate(
     names: &ResourceNames,
     field: &str,
 ) -> Result<()> {
-    let mut overflowed = false;
-    sum.merge(amounts, |sum, amount| {
-        overflowed |= sum + amount > i64::MAX as u64;
-        sum + amount
-    });
-    if !overflowed {
+    sum.add(amounts);
+    let Some((id, _)) = sum.iter().find(|&(_, amount)| amount > i64::MAX as u64) else {
         return Ok(());
-    }
-    let name =
-        sum.iter().find(|&(_, sum)| sum > i64::MAX as u64).map_or("", |(id, _)| names.name(id));
-    let name = crate::error::quoted(name);
+    };
+    let name = quoted(names.name(id));
     Err(Error::invalid(field, format_args!("brings the sum of {name} past 2^63 - 1")))
 }
 

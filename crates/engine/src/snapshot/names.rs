@@ -55,18 +55,18 @@ fn in_resources<'a>(
 
 /// Sorted. It leaves out invalid names, which are refused with their path when they are looked up.
 pub fn distinct<'a>(
-    mut mentioned: impl Iterator<Item = &'a str>,
+    mentioned: impl Iterator<Item = &'a str>,
     limits: &Limits,
 ) -> Result<Vec<&'a str>> {
     let mut names = Vec::new();
-    mentioned.try_for_each(|name| {
+    for name in mentioned {
         if let Err(index) = names.binary_search(&name)
             && check_extended(name).is_ok()
         {
             names.insert(index, name);
         }
-        limits.check(Limit::ResourceNames, names.len(), "extended")
-    })?;
+        limits.check(Limit::ResourceNames, names.len(), "extended")?;
+    }
     Ok(names)
 }
 
@@ -119,8 +119,10 @@ impl<'a> ResourceNames<'a> {
     pub fn read(&self, field: &str, message: &Option<api::Resources>) -> Result<Resources> {
         let mut resources = Resources::default();
         if let Some(api::Resources { memory_bytes, cpu_millis, extended }) = message {
-            self.each_amount([Some(*memory_bytes), Some(*cpu_millis)], extended, |id, amount| {
-                resources.combine((amount > 0).then_some((id, amount)), |_, given| given);
+            self.each_amount(Some(*memory_bytes), Some(*cpu_millis), extended, |id, amount| {
+                if amount > 0 {
+                    resources.set(id, amount);
+                }
             })
             .under(field)?;
         }
@@ -131,7 +133,7 @@ impl<'a> ResourceNames<'a> {
     pub fn read_caps(&self, field: &str, message: &Option<api::ResourceCaps>) -> Result<Caps> {
         let mut caps = Caps::default();
         if let Some(api::ResourceCaps { memory_bytes, cpu_millis, extended }) = message {
-            self.each_amount([*memory_bytes, *cpu_millis], extended, |id, cap| {
+            self.each_amount(*memory_bytes, *cpu_millis, extended, |id, cap| {
                 caps.0.push((id, cap))
             })
             .under(field)?;
@@ -142,17 +144,16 @@ impl<'a> ResourceNames<'a> {
     #[inline(always)]
     fn each_amount(
         &self,
-        [memory, cpu]: [Option<i64>; 2],
+        memory: Option<i64>,
+        cpu: Option<i64>,
         extended: &BTreeMap<String, i64>,
         mut take: impl FnMut(ResourceId, u64),
     ) -> Result<()> {
-        for (id, field, amount) in [(MEMORY, "memory_bytes", memory), (CPU, "cpu_millis", cpu)] {
-            if let Some(amount) = amount {
-                take(id, non_negative(amount).under(field)?);
-            }
+        if let Some(memory) = memory {
+            take(MEMORY, non_negative(memory).under("memory_bytes")?);
         }
-        if extended.is_empty() {
-            return Ok(());
+        if let Some(cpu) = cpu {
+            take(CPU, non_negative(cpu).under("cpu_millis")?);
         }
         for (name, &amount) in extended {
             let path = |error: Error| error.under(format_args!("extended[{}]", quoted(name)));

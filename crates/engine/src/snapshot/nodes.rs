@@ -167,7 +167,8 @@ impl<'a> Nodes<'a> {
         cluster: &api::ClusterSnapshot,
         names: &ResourceNames,
     ) -> Result<Resources> {
-        let (mut capacity, mut all_free) = (Resources::default(), Resources::default());
+        let mut capacity = Resources::default();
+        let mut all_free = Resources::default();
         for (node, resources) in self.all.iter().zip(&self.resources) {
             let free = resources.capacity.minus(&resources.held);
             let added = if node.schedulable {
@@ -178,8 +179,10 @@ impl<'a> Nodes<'a> {
             } else {
                 Ok(())
             };
-            let index = || cluster.nodes.element_offset(node.message).unwrap_or_default();
-            added.or_else(|error| Err(error).at("nodes", index()))?;
+            if added.is_err() {
+                let index = cluster.nodes.element_offset(node.message).unwrap_or_default();
+                added.at("nodes", index)?;
+            }
         }
         if !self.partial {
             self.capacity = capacity;
@@ -189,16 +192,17 @@ impl<'a> Nodes<'a> {
 
     fn push(&mut self, message: &'a api::Node, names: &ResourceNames) -> Result<()> {
         let location = self.intern(&message.name);
-        let earlier = self.locations[location as usize].node.replace(self.all.len());
-        check_name("name", &message.name, earlier.is_none())?;
-        let rack = (!message.rack.is_empty()).then(|| self.intern(&message.rack));
+        let named = &mut self.locations[location as usize];
+        check_name("name", &message.name, named.node.is_none())?;
+        named.node = Some(self.all.len());
+        let rack = if message.rack.is_empty() { None } else { Some(self.intern(&message.rack)) };
         if let Some(index) = message.taints.iter().position(|taint| taint.key.is_empty()) {
             return Err(Error::empty("key")).at("taints", index);
         }
         let capacity = names.read("capacity", &message.capacity)?;
         let allocated = names.read("allocated", &message.allocated)?;
         let devices =
-            read_devices(message, [&capacity, &allocated].map(|all| names.device_amount(all)))?;
+            read_devices(message, names.device_amount(&capacity), names.device_amount(&allocated))?;
         let state = known_enum("state", message.state)?;
         let schedulable = matches!(state, NodeState::Unspecified | NodeState::Schedulable);
         self.cluster_size += u32::from(schedulable);
@@ -264,9 +268,11 @@ impl<'a> Nodes<'a> {
 /// `capacity` and `allocated` are of the device resource.
 fn read_devices(
     message: &api::Node,
-    [capacity, allocated]: [u64; 2],
+    capacity: u64,
+    allocated: u64,
 ) -> Result<Option<Box<Devices>>> {
-    let (count, listed) = (message.device_count as usize, message.device_allocated.len());
+    let count = message.device_count as usize;
+    let listed = message.device_allocated.len();
     if count == 0 && listed == 0 {
         return Ok(None);
     }
@@ -291,12 +297,14 @@ fn read_devices(
     for (index, &amount) in message.device_allocated.iter().enumerate() {
         devices.held[index] = non_negative(amount).at("device_allocated", index)?;
     }
-    match devices.held.iter().map(|&held| u128::from(held)).sum::<u128>() {
-        sum if sum == u128::from(allocated) => Ok(Some(Box::new(devices))),
-        sum => {
-            refuse("device_allocated", format!("adds up to {sum}, and allocated has {allocated}"))
-        }
+    let sum: u128 = devices.held.iter().map(|&held| u128::from(held)).sum();
+    if sum != u128::from(allocated) {
+        return refuse(
+            "device_allocated",
+            format!("adds up to {sum}, and allocated has {allocated}"),
+        );
     }
+    Ok(Some(Box::new(devices)))
 }
 
 pub fn sorted_set<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {

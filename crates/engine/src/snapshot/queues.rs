@@ -61,63 +61,74 @@ impl Queue<'_> {
         for caps in
             self.user_limits.values_mut().chain([&mut self.maximum, &mut self.master_maximum])
         {
-            caps.0.iter_mut().for_each(|(id, cap)| *cap = scaled(*id, *cap));
+            for (id, cap) in &mut caps.0 {
+                *cap = scaled(*id, *cap);
+            }
         }
     }
+}
+
+pub struct Tree<'a> {
+    /// The root, then level by level, siblings by name.
+    pub queues: Vec<Queue<'a>>,
+    /// By name.
+    pub ids: HashMap<&'a str, QueueId>,
 }
 
 pub fn read<'a>(
     messages: &'a [api::Queue],
     names: &ResourceNames,
     limits: &Limits,
-) -> Result<(Vec<Queue<'a>>, HashMap<&'a str, QueueId>)> {
+) -> Result<Tree<'a>> {
     let mut children = children_by_parent(messages)?;
-    let mut queues = vec![Queue::default()];
-    let mut ids = HashMap::with_capacity(messages.len());
+    let mut tree =
+        Tree { queues: vec![Queue::default()], ids: HashMap::with_capacity(messages.len()) };
     let mut parent = ROOT;
-    while parent < queues.len() {
-        let (first, depth) = (queues.len(), queues[parent].depth + 1);
-        for index in children.remove(queues[parent].name).unwrap_or_default() {
+    while parent < tree.queues.len() {
+        let first_child = tree.queues.len();
+        let depth = tree.queues[parent].depth + 1;
+        for index in children.remove(tree.queues[parent].name).unwrap_or_default() {
             let message = &messages[index];
             let is_parent = children.contains_key(message.name.as_str());
             limits.check(Limit::QueueDepth, depth, "parent").at("queues", index)?;
             let queue = read_one(message, is_parent, names).at("queues", index)?;
-            let (held, masters) = (queue.other_allocated.clone(), &message.other_master_allocated);
-            let masters = names.read("other_master_allocated", masters).at("queues", index)?;
-            let id = queues.len();
-            ids.insert(queue.name, id);
-            let own = (!queue.maximum.is_empty()).then_some(id);
-            let with_maxima = own.iter().chain(&queues[parent].with_maxima).copied().collect();
-            queues.push(Queue { parent, depth, with_maxima, ..queue });
-            queues[parent].has_grandchildren |= is_parent;
-            hold(
-                &mut queues,
-                id,
-                [(&held, "other_allocated"), (&masters, "other_master_allocated")],
-                names,
-            )
-            .at("queues", index)?;
+            tree.push(Queue { parent, depth, ..queue }, names).at("queues", index)?;
+            tree.queues[parent].has_grandchildren |= is_parent;
         }
-        queues[parent].children = first..queues.len();
+        tree.queues[parent].children = first_child..tree.queues.len();
         parent += 1;
     }
-    match messages.iter().position(|message| !ids.contains_key(message.name.as_str())) {
+    match messages.iter().position(|message| !tree.ids.contains_key(message.name.as_str())) {
         Some(index) => Err(Error::invalid("parent", "leads into a cycle")).at("queues", index),
-        None => Ok((queues, ids)),
+        None => Ok(tree),
     }
 }
 
-/// Counts a holding and its master's part, each with its field's name, in a leaf and above it.
+impl<'a> Tree<'a> {
+    fn push(&mut self, mut queue: Queue<'a>, names: &ResourceNames) -> Result<()> {
+        let id = self.queues.len();
+        if !queue.maximum.is_empty() {
+            queue.with_maxima.push(id);
+        }
+        queue.with_maxima.extend(&self.queues[queue.parent].with_maxima);
+        let held = queue.other_allocated.clone();
+        self.ids.insert(queue.name, id);
+        self.queues.push(queue);
+        hold(&mut self.queues, id, &held, names, "other_allocated")
+    }
+}
+
+/// Counts a holding in a leaf and above it. An error names `field`.
 pub fn hold(
     queues: &mut [Queue],
     leaf: QueueId,
-    [(held, held_field), (masters, masters_field)]: [(&Resources, &str); 2],
+    held: &Resources,
     names: &ResourceNames,
+    field: &str,
 ) -> Result<()> {
-    accumulate(&mut queues[leaf].masters, masters, names, masters_field)?;
     let mut id = leaf;
     loop {
-        accumulate(&mut queues[id].used, held, names, held_field)?;
+        accumulate(&mut queues[id].used, held, names, field)?;
         if id == ROOT {
             return Ok(());
         }
@@ -154,9 +165,8 @@ fn read_one<'a>(
     let fifo = known_enum("application_order", message.application_order)
         .map(|order: ApplicationOrder| order == ApplicationOrder::Fifo)?;
     let other_allocated = names.read("other_allocated", &message.other_allocated)?;
+    let other_masters = names.read("other_master_allocated", &message.other_master_allocated)?;
     if is_parent {
-        let other_masters =
-            names.read("other_master_allocated", &message.other_master_allocated)?;
         let for_leaves = [
             ("master_limit_percent", message.master_limit_percent.is_some()),
             ("master_maximum", message.master_maximum.is_some()),
@@ -192,6 +202,7 @@ fn read_one<'a>(
         master_limit_percent: percent.transpose()?,
         fifo,
         other_allocated,
+        masters: other_masters,
         ..Queue::default()
     })
 }

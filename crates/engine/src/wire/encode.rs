@@ -16,33 +16,39 @@ const CANDIDATE_IDS_FIELD: u32 = 1;
 /// The key of one of those fields, and a length below 2^28.
 const HEAD_BYTES: usize = 5;
 
-/// The encoded ordering, and its messages, which can be freed later.
-pub type Ordering = (Vec<u8>, api::Ordering);
+pub struct EncodedOrdering {
+    pub bytes: Vec<u8>,
+    /// What they were made from, which can be freed later.
+    pub message: api::Ordering,
+}
 
-pub fn ordering(ids: &[&str], rest: api::Ordering) -> Ordering {
+pub fn ordering(ids: &[&str], rest: api::Ordering) -> EncodedOrdering {
     let id_bytes: usize = ids.iter().map(|id| HEAD_BYTES + id.len()).sum();
     let mut bytes = Vec::with_capacity(id_bytes + rest.encoded_len());
-    ids.iter().for_each(|id| append_field(CANDIDATE_IDS_FIELD, id.as_bytes(), &mut bytes));
+    for id in ids {
+        append_field(CANDIDATE_IDS_FIELD, id.as_bytes(), &mut bytes);
+    }
     rest.encode_raw(&mut bytes);
-    (bytes, rest)
+    EncodedOrdering { bytes, message: rest }
 }
 
 /// Appends `Evaluate`'s orderings, if any, and then the rest of a response.
 pub fn response(
-    orderings: &mut [Option<Ordering>],
+    orderings: &[Option<EncodedOrdering>],
     rest: &impl Message,
     call: &Call,
     output: &mut Vec<u8>,
 ) -> Result<()> {
     let _phase = info_span!("encode").entered();
-    let field_bytes =
-        |(bytes, _): &Ordering| 1 + prost::length_delimiter_len(bytes.len()) + bytes.len();
-    let length = orderings.iter().flatten().map(field_bytes).sum::<usize>() + rest.encoded_len();
+    let mut length = rest.encoded_len();
+    for EncodedOrdering { bytes, .. } in orderings.iter().flatten() {
+        length += 1 + prost::length_delimiter_len(bytes.len()) + bytes.len();
+    }
     call.limits.check(Limit::ResponseBytes, length, "response")?;
     output.reserve_exact(length);
     for (field, ordering) in ORDERING_FIELDS.into_iter().zip(orderings) {
-        if let Some((bytes, _)) = ordering {
-            append_field(field, &std::mem::take(bytes), output);
+        if let Some(ordering) = ordering {
+            append_field(field, &ordering.bytes, output);
         }
     }
     rest.encode_raw(output);

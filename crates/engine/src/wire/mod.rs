@@ -10,6 +10,7 @@ use tracing::info_span;
 
 use crate::call::{Call, RESERVATION_STEP, Supervisor};
 use crate::error::{Error, Result};
+use crate::evaluate::Parts;
 use crate::{Limit, Limits, evaluate, plan, rank};
 
 /// A method of `PolicyService`.
@@ -85,9 +86,12 @@ impl<B: AsRef<[u8]>> Screened<B> {
                 let request =
                     self.decode_with_cluster(empty, |request| &mut request.cluster, call)?;
                 call.check_cancelled()?;
-                let (mut orderings, rest) = evaluate::in_parts(&request, call, encode::ordering)?;
-                encode::response(&mut orderings, &rest, call, output)?;
-                Ok(Box::new((request, orderings, rest)))
+                let Parts { default, dominant, rest } =
+                    evaluate::in_parts(&request, call, encode::ordering)?;
+                let orderings = [default, dominant];
+                encode::response(&orderings, &rest, call, output)?;
+                let messages = orderings.map(|ordering| ordering.map(|ordering| ordering.message));
+                Ok(Box::new((request, messages, rest)))
             }
             Method::Rank => {
                 let request = info_span!("decode")
@@ -126,10 +130,11 @@ impl<B: AsRef<[u8]>> Screened<B> {
             decode(request, head)
         };
         let items = candidates.min(nodes + applications);
-        let (rest, first) = call.join(items, || decode(empty(), tail), only_cluster);
-        let (mut first, mut rest) = (first?, rest?);
-        *cluster(&mut rest) = cluster(&mut first).take();
-        Ok(rest)
+        let (request, with_cluster) = call.join(items, || decode(empty(), tail), only_cluster);
+        let mut with_cluster = with_cluster?;
+        let mut request = request?;
+        *cluster(&mut request) = cluster(&mut with_cluster).take();
+        Ok(request)
     }
 }
 
@@ -146,6 +151,6 @@ fn finish<Request: Message + 'static, Response: Message + 'static>(
 ) -> Result<Garbage> {
     call.check_cancelled()?;
     let response = decide(&request, call)?;
-    encode::response(&mut [], &response, call, output)?;
+    encode::response(&[], &response, call, output)?;
     Ok(Box::new((request, response)))
 }

@@ -26,8 +26,14 @@ pub enum Kind {
 pub struct Field {
     pub name: String,
     pub kind: Kind,
-    /// For a list or a map: its limit, and its position among its message's lists.
-    pub list: Option<(Limit, usize)>,
+    /// Set for a list or a map.
+    pub list: Option<List>,
+}
+
+pub struct List {
+    pub limit: Limit,
+    /// Among its message's lists.
+    pub position: usize,
     /// What one entry of a list takes, decoded and in the engine, without a string's own bytes.
     pub memory_bytes: usize,
     /// What the first entry takes on top: a map's first node, or a list's spare capacity.
@@ -97,7 +103,7 @@ fn message(descriptor: &DescriptorProto, index: impl Fn(&str) -> usize) -> Messa
         is_cluster: descriptor.name() == "ClusterSnapshot",
         ..Message::default()
     };
-    let mut lists = 0..;
+    let mut lists = 0;
     for field in &descriptor.field {
         let kind = match field.r#type() {
             Type::Message => Kind::Message(index(field.type_name())),
@@ -106,23 +112,23 @@ fn message(descriptor: &DescriptorProto, index: impl Fn(&str) -> usize) -> Messa
             Type::Float | Type::Fixed32 | Type::Sfixed32 => Kind::Fixed(4),
             _ => Kind::Number,
         };
-        let (name, number) = (field.name().to_owned(), field.number() as usize);
-        let (list, memory_bytes, first_memory_bytes) = if field.label() == Label::Repeated {
-            let (limit, each, first) = list(descriptor.name(), &name);
-            (lists.next().map(|position| (limit, position % MAX_LISTS)), each, first)
-        } else {
-            (None, 0, 0)
-        };
+        let name = field.name().to_owned();
+        let number = field.number() as usize;
+        let mut list = None;
+        if field.label() == Label::Repeated {
+            list = Some(describe_list(descriptor.name(), &name, lists % MAX_LISTS));
+            lists += 1;
+        }
         message.fields.resize_with(message.fields.len().max(number + 1), || None);
-        message.fields[number] = Some(Field { name, kind, list, memory_bytes, first_memory_bytes });
+        message.fields[number] = Some(Field { name, kind, list });
     }
     message
 }
 
 /// A list's limit, the memory for each entry, and the extra for the first. The memory is what
 /// `tests/memory.rs` measures, rounded up.
-fn list(message: &str, field: &str) -> (Limit, usize, usize) {
-    match (message, field) {
+fn describe_list(message: &str, field: &str, position: usize) -> List {
+    let (limit, memory_bytes, first_memory_bytes) = match (message, field) {
         ("ClusterSnapshot", "nodes") => (Limit::Nodes, 1200, 0),
         ("ClusterSnapshot", "applications") => (Limit::Applications, 1300, 0),
         ("ClusterSnapshot", "queues") => (Limit::Queues, 2500, 0),
@@ -137,5 +143,6 @@ fn list(message: &str, field: &str) -> (Limit, usize, usize) {
         (_, "labels") => (Limit::ListEntries, 120, 520),
         (_, "taints" | "tolerations" | "node_requirements") => (Limit::Constraints, 160, 200),
         _ => (Limit::ListEntries, 128, 200),
-    }
+    };
+    List { limit, position, memory_bytes, first_memory_bytes }
 }

@@ -3,7 +3,7 @@
 //! ignores a newer constraint.
 
 use super::Method;
-use super::schema::{Field, Kind, MAX_LISTS, Message, SCHEMA, Schema};
+use super::schema::{Field, Kind, List, MAX_LISTS, Message, SCHEMA, Schema};
 use crate::call::Call;
 use crate::error::{Error, Result};
 use crate::{Limit, Limits};
@@ -50,7 +50,8 @@ pub fn screen(method: Method, request: &[u8], call: &Call) -> Result<Census> {
         let head = &request[..request.len() - tail.len()];
         let items = head.len().min(tail.len()) / BYTES_PER_ITEM;
         let (cluster, rest) = call.join(items, || count(head), || count(tail));
-        let (cluster, rest) = (cluster?, rest?);
+        let cluster = cluster?;
+        let rest = rest?;
         if !rest.has_cluster && cluster.entries + rest.entries <= call.limits.max_total_entries {
             return Ok(Census {
                 memory_bytes: cluster.memory_bytes + rest.memory_bytes,
@@ -72,23 +73,29 @@ struct Screen<'a> {
 impl Screen<'_> {
     fn message(&mut self, message: &Message, mut bytes: &[u8]) -> Outcome {
         self.census.has_cluster |= message.is_cluster;
-        let (mut counts, mut lacks_name) = ([0_u32; MAX_LISTS], message.needs_name);
+        let mut counts = [0_u32; MAX_LISTS];
+        let mut lacks_name = message.needs_name;
         while !bytes.is_empty() {
             let (key, rest) = varint(bytes).ok_or_else(|| malformed(""))?;
             let number = (key >> 3) as usize;
             let Some(Some(field)) = message.fields.get(number) else { return Err(unknown(number)) };
-            let mut count = |screen: &mut Self, new| match field.list {
-                Some((limit, position)) => screen.count(field, limit, &mut counts[position], new),
+            let mut count = |screen: &mut Self, new| match &field.list {
+                Some(list) => screen.count(field, list, &mut counts[list.position], new),
                 None => Ok(0),
             };
             let rest = match (key & 7, field.kind) {
-                (VARINT, Kind::Number) => count(self, 1).map(|_| skip_varint(rest))?,
+                (VARINT, Kind::Number) => {
+                    count(self, 1)?;
+                    skip_varint(rest)
+                }
                 (LENGTH_DELIMITED, kind) => {
                     let (payload, rest) =
                         length_delimited(rest).ok_or_else(|| malformed(&field.name))?;
                     match kind {
                         Kind::Text => {
-                            lacks_name &= number != 1 || payload.is_empty();
+                            if number == 1 && !payload.is_empty() {
+                                lacks_name = false;
+                            }
                             self.census.memory_bytes += payload.len() + STRING_BYTES;
                             let so_far = count(self, 1)?;
                             (self.limits.check(Limit::StringBytes, payload.len(), ""))
@@ -100,13 +107,18 @@ impl Screen<'_> {
                                 .map_err(|error| inside(field, so_far, *error))?;
                         }
                         _ if field.list.is_none() => return Err(malformed(&field.name)),
-                        Kind::Number => count(self, packed_numbers(payload)).map(drop)?,
-                        Kind::Fixed(size) => count(self, payload.len() / size).map(drop)?,
+                        Kind::Number => {
+                            count(self, packed_numbers(payload))?;
+                        }
+                        Kind::Fixed(size) => {
+                            count(self, payload.len() / size)?;
+                        }
                     }
                     Some(rest)
                 }
                 (FIXED_64, Kind::Fixed(size @ 8)) | (FIXED_32, Kind::Fixed(size @ 4)) => {
-                    count(self, 1).map(|_| rest.get(size..))?
+                    count(self, 1)?;
+                    rest.get(size..)
                 }
                 _ => None,
             };
@@ -119,21 +131,14 @@ impl Screen<'_> {
     }
 
     /// Counts new entries of a list, of which its message has had `count`. Returns the list's length.
-    #[inline(never)]
-    fn count(
-        &mut self,
-        field: &Field,
-        limit: Limit,
-        count: &mut u32,
-        new: usize,
-    ) -> Outcome<usize> {
+    fn count(&mut self, field: &Field, list: &List, count: &mut u32, new: usize) -> Outcome<usize> {
         let census = &mut self.census;
-        census.memory_bytes += new * field.memory_bytes;
+        census.memory_bytes += new * list.memory_bytes;
         if *count == 0 {
-            census.memory_bytes += field.first_memory_bytes;
+            census.memory_bytes += list.first_memory_bytes;
         }
         *count = count.saturating_add(new as u32);
-        let length = match (limit, field.kind) {
+        let length = match (list.limit, field.kind) {
             (Limit::Nodes, _) => bump(&mut census.nodes),
             (Limit::Applications, _) => bump(&mut census.applications),
             (Limit::RunningContainers, _) => bump(&mut census.running),
@@ -146,7 +151,7 @@ impl Screen<'_> {
                 *count as usize
             }
         };
-        self.limits.check(limit, length, &field.name)?;
+        self.limits.check(list.limit, length, &field.name)?;
         Ok(length)
     }
 }
@@ -157,7 +162,6 @@ fn bump(counter: &mut usize) -> usize {
 }
 
 /// Each ends in the one byte that has no top bit.
-#[inline(never)]
 fn packed_numbers(payload: &[u8]) -> usize {
     let ends = |chunk: &[u8]| {
         usize::from(chunk.iter().fold(0_u8, |ends, byte| ends.wrapping_add(!byte >> 7)))
@@ -182,7 +186,6 @@ fn length_delimited(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     varint(bytes).and_then(|(length, rest)| rest.split_at_checked(length as usize))
 }
 
-#[inline(always)]
 fn skip_varint(bytes: &[u8]) -> Option<&[u8]> {
     bytes.get(bytes.iter().position(|&byte| byte < 0x80)? + 1..)
 }

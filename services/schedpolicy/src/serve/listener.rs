@@ -56,10 +56,10 @@ impl Closings {
     /// One line for each reason since the last call, so that a flood of connections is not one of logs.
     pub fn log(&self) {
         let mut logged = self.logged.lock().unwrap_or_else(PoisonError::into_inner);
-        for ((reason, total), logged) in
-            REASONS.iter().zip(self.counts.iter().map(Counter::get)).zip(&mut *logged)
-        {
-            let count = total - std::mem::replace(logged, total);
+        for (index, reason) in REASONS.into_iter().enumerate() {
+            let total = self.counts[index].get();
+            let count = total - logged[index];
+            logged[index] = total;
             if count > 0 {
                 warn!(reason, count, "connections were cut off");
             }
@@ -74,7 +74,13 @@ pub struct Connection {
     opened: Instant,
 }
 
-type Open = HashMap<u64, (Arc<Connection>, JoinHandle<()>)>;
+struct Served {
+    connection: Arc<Connection>,
+    task: JoinHandle<()>,
+}
+
+/// By a serial number.
+type Open = HashMap<u64, Served>;
 
 pub async fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
@@ -110,11 +116,11 @@ impl Connections {
             let mut open = self.open();
             let id = open
                 .iter()
-                .min_by_key(|(_, (connection, _))| activity(connection))
+                .min_by_key(|(_, served)| activity(&served.connection))
                 .map(|(&id, _)| id);
             id.and_then(|id| open.remove(&id))
         };
-        let Some((_, task)) = idlest else { return false };
+        let Some(Served { task, .. }) = idlest else { return false };
         task.abort();
         drop(task.await);
         self.closings.count(why);
@@ -146,14 +152,17 @@ impl Connections {
             drop(stream.set_nodelay(true));
             let connection =
                 Arc::new(Connection { address, peer: OnceLock::new(), opened: Instant::now() });
-            let (serving, this) = (serve(stream, connection.clone()), self.clone());
+            let serving = serve(stream, connection.clone());
+            let this = self.clone();
             // The lock is held until it is listed, or a task that ends at once would stay on the list.
             let mut open = self.open();
             let task = tasks.spawn(async move {
-                serving.await.into_iter().for_each(|closing| this.closings.count(closing));
+                if let Some(closing) = serving.await {
+                    this.closings.count(closing);
+                }
                 this.open().remove(&id);
             });
-            open.insert(id, (connection, task));
+            open.insert(id, Served { connection, task });
         }
         drop(socket);
         tasks.close();

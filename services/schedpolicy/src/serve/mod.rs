@@ -53,9 +53,10 @@ pub fn run(flags: Flags) -> Result<()> {
 
 /// Returns how long traces may take to flush.
 async fn serve(flags: &Flags, logs: &Logs, propagate: bool) -> Result<Duration> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (memory_limit, cores) = (flags.memory_limit()?, flags.cores());
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let memory_limit = flags.memory_limit()?;
+    let cores = flags.cores();
     let tls = Tls::load(flags)?.map(Arc::new);
     let admission = Admission::new(AdmissionSettings {
         memory_limit,
@@ -78,9 +79,10 @@ async fn serve(flags: &Flags, logs: &Logs, propagate: bool) -> Result<Duration> 
     let closings = Closings::new(&mut registry);
     let grpc_socket = bind("--listen", flags.listen).await?;
     let admin_socket = bind("--admin-listen", flags.admin_listen).await?;
-    let (grpc_address, admin_address) = (grpc_socket.local_addr()?, admin_socket.local_addr()?);
-    let [callers, probes] =
-        [max_connections, admin_connections].map(|most| Connections::new(most, closings.clone()));
+    let grpc_address = grpc_socket.local_addr()?;
+    let admin_address = admin_socket.local_addr()?;
+    let callers = Connections::new(max_connections, closings.clone());
+    let probes = Connections::new(admin_connections, closings.clone());
     let admin = Arc::new(admin(registry, admission, callers.clone(), tls.clone(), logs));
     let stopping = CancellationToken::new();
     let (server, health) = grpc::Server::new(flags, policy, tls.clone(), stopping.clone()).await?;
@@ -88,7 +90,8 @@ async fn serve(flags: &Flags, logs: &Logs, propagate: bool) -> Result<Duration> 
     let serve = move |stream, connection| server.clone().serve(stream, connection);
     let serving =
         tokio::spawn(callers.clone().accept(grpc_socket, callers.clone(), stopping.clone(), serve));
-    let (answering, patience) = (admin.clone(), flags.transfer_timeout);
+    let answering = admin.clone();
+    let patience = flags.transfer_timeout;
     tokio::spawn(probes.accept(
         admin_socket,
         callers,

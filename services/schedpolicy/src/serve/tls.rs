@@ -23,9 +23,14 @@ struct Files<T> {
     client_ca: Option<T>,
 }
 
+struct Loaded {
+    contents: Files<Vec<u8>>,
+    acceptor: TlsAcceptor,
+}
+
 pub struct Tls {
     paths: Files<PathBuf>,
-    in_use: Mutex<(Files<Vec<u8>>, TlsAcceptor)>,
+    in_use: Mutex<Loaded>,
     /// The files as they are now cannot be used.
     pub stale: AtomicBool,
 }
@@ -38,31 +43,39 @@ impl Tls {
         let paths = Files { cert, key, client_ca: flags.tls_client_ca.clone() };
         let contents = paths.read()?;
         let acceptor = contents.acceptor()?;
-        Ok(Some(Self { paths, in_use: Mutex::new((contents, acceptor)), stale: false.into() }))
+        Ok(Some(Self {
+            paths,
+            in_use: Mutex::new(Loaded { contents, acceptor }),
+            stale: false.into(),
+        }))
     }
 
-    fn in_use(&self) -> MutexGuard<'_, (Files<Vec<u8>>, TlsAcceptor)> {
+    fn in_use(&self) -> MutexGuard<'_, Loaded> {
         self.in_use.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {
-        self.in_use().1.clone()
+        self.in_use().acceptor.clone()
+    }
+
+    /// Files that do not work, perhaps because only one has been written yet, change nothing.
+    pub fn reload(&self) {
+        let reloaded = self.load_if_changed();
+        let was_stale = self.stale.swap(reloaded.is_err(), Relaxed);
+        if !was_stale && let Err(error) = reloaded {
+            warn!(error = format!("{error:#}"), "keeping the TLS files that were loaded before");
+        }
     }
 
     /// Compares contents, because Kubernetes swaps a Secret's files in through symbolic links.
-    /// Files that do not work, perhaps because only one has been written yet, change nothing.
-    pub fn reload(&self) {
-        let reloaded = self.paths.read().and_then(|contents| {
-            if contents != self.in_use().0 {
-                let acceptor = contents.acceptor()?;
-                *self.in_use() = (contents, acceptor);
-                info!("reloaded the TLS files");
-            }
-            Ok(())
-        });
-        if let (false, Err(error)) = (self.stale.swap(reloaded.is_err(), Relaxed), reloaded) {
-            warn!(error = format!("{error:#}"), "keeping the TLS files that were loaded before");
+    fn load_if_changed(&self) -> Result<()> {
+        let contents = self.paths.read()?;
+        if contents != self.in_use().contents {
+            let acceptor = contents.acceptor()?;
+            *self.in_use() = Loaded { contents, acceptor };
+            info!("reloaded the TLS files");
         }
+        Ok(())
     }
 }
 
