@@ -7,7 +7,7 @@ use schedpolicy_api::{self as api, Reason};
 use tracing::info_span;
 
 use crate::call::{Call, SearchBudget};
-use crate::entitlement;
+use crate::entitlement::{self, Entitlements};
 use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::rules::Rules;
@@ -59,14 +59,29 @@ pub fn in_parts<Ordering: Send>(
             warnings: warnings(snapshot, call)?,
             ..Default::default()
         };
-        Ok(Parts { default, dominant: None, rest })
+        Ok((default, rest))
     };
     let (dominant, others) = call.join(
         request.candidates.len(),
         || ordering(CalculatorKind::Dominant),
         all_but_dominant,
     );
-    Ok(Parts { dominant: dominant?, ..others? })
+    let dominant = dominant?;
+    let (default, mut rest) = others?;
+    for outcome in default.iter().chain(&dominant) {
+        outcome.entitlements.add_warning(&mut rest.warnings, call)?;
+    }
+    Ok(Parts {
+        default: default.map(|outcome| outcome.ordering),
+        dominant: dominant.map(|outcome| outcome.ordering),
+        rest,
+    })
+}
+
+/// Under one calculator.
+struct Outcome<Ordering> {
+    ordering: Ordering,
+    entitlements: Entitlements,
 }
 
 fn ordering<Ordering>(
@@ -76,7 +91,7 @@ fn ordering<Ordering>(
     request: &api::EvaluateRequest,
     call: &Call,
     write: impl Fn(&[&str], api::Ordering) -> Ordering,
-) -> Result<Ordering> {
+) -> Result<Outcome<Ordering>> {
     let budget = &SearchBudget::new(call);
     let rules = &Rules::new(snapshot, kind, budget)?;
     let limit = if request.limit == 0 { usize::MAX } else { request.limit as usize };
@@ -106,7 +121,7 @@ fn ordering<Ordering>(
         explanation,
         queues: entitlement::report(snapshot, ledger, &entitlements, call)?,
     };
-    Ok(write(&ids, rest))
+    Ok(Outcome { ordering: write(&ids, rest), entitlements })
 }
 
 struct Verdicts<'a> {

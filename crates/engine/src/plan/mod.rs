@@ -101,13 +101,15 @@ pub fn plan(request: &api::PlanRequest, call: &Call) -> Result<api::PlanResponse
 
     let held_for = round.reservations.first_holder.map_or("", |id| rules.candidate(id).id);
     call.reserve_strings([held_for])?;
+    let mut warnings = warnings(snapshot, call)?;
+    entitled.add_warning(&mut warnings, call)?;
     Ok(api::PlanResponse {
         grants: report::grants(&round)?,
         reservations: report::reservations(&round)?,
         evictions: report::evictions(snapshot, &outcome.evictions, call)?,
         blacklists: snapshot.blacklists(call)?,
         queues: entitlement::report(snapshot, &round.cluster.ledger, entitled, call)?,
-        warnings: warnings(snapshot, call)?,
+        warnings,
         held_for: held_for.to_owned(),
         // Last, because its details take whatever room the answer has left.
         pending: pending::report(&mut round, &outcome)?,
