@@ -3,18 +3,21 @@
 use std::cmp::Ordering;
 use std::hint::select_unpredictable;
 
+/// In the place of an item.
+const NOBODY: usize = usize::MAX;
+
 pub struct Tournament {
     /// A binary tree in an array: the winner at 1, the items' slots in the second half.
-    winners: Vec<Option<usize>>,
+    winners: Vec<usize>,
 }
 
 impl Tournament {
     pub fn new(slots: usize) -> Self {
-        Self { winners: vec![None; 2 * slots] }
+        Self { winners: vec![NOBODY; 2 * slots] }
     }
 
     pub fn winner(&self) -> Option<usize> {
-        *self.winners.get(1)?
+        self.winners.get(1).copied().filter(|&item| item != NOBODY)
     }
 
     /// Fills or empties a slot. It must be called for a slot whenever its item's place has changed.
@@ -24,28 +27,28 @@ impl Tournament {
         item: Option<usize>,
         compare: impl Fn(usize, usize) -> Ordering,
     ) {
-        let mut position = self.winners.len() / 2 + slot;
-        let before = self.winners[position];
-        if before.is_none() && item.is_none() {
+        let winners = self.winners.as_mut_slice();
+        let mut position = winners.len() / 2 + slot;
+        let before = winners[position];
+        let mut winner = item.unwrap_or(NOBODY);
+        if before == NOBODY && winner == NOBODY {
             return;
         }
-        self.winners[position] = item;
-        let mut winner = item;
+        winners[position] = winner;
         while position > 1 {
-            let rival = self.winners[position ^ 1];
-            winner = match (winner, rival) {
+            let rival = winners[position ^ 1];
+            winner = if winner == NOBODY || rival == NOBODY {
+                winner.min(rival)
+            } else {
                 // Who wins is a coin toss, so a branch on it would often be mispredicted.
-                (Some(own), Some(rival)) => {
-                    Some(select_unpredictable(compare(own, rival).is_lt(), own, rival))
-                }
-                _ => rival.or(winner),
+                select_unpredictable(compare(winner, rival).is_lt(), winner, rival)
             };
             position /= 2;
             // If another item has won here as before, nothing changes above.
-            if self.winners[position] == winner && winner != before {
+            if winners[position] != before && winners[position] == winner {
                 return;
             }
-            self.winners[position] = winner;
+            winners[position] = winner;
         }
     }
 }

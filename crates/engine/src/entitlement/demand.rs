@@ -21,8 +21,10 @@ pub struct Demand {
     pub dominant: ResourceId,
     /// That share.
     pub size: f64,
-    /// How many containers and holdings it is the sum of.
-    pub pieces: u64,
+    /// The same for the average of the containers and holdings that it is the sum of.
+    pub piece_size: f64,
+    /// That average in units of progress, if it is whole.
+    container: Option<u64>,
     pub progress: u64,
     held: Resources,
     /// What it stands for in the queue order: an infinitely small container.
@@ -41,7 +43,20 @@ impl Demand {
         }
         let one_of_each = total.ids().map(|id| (id, 1)).collect();
         let held = Resources::default();
-        Some(Self { leaf, total, dominant, size, pieces, progress: 0, held, one_of_each })
+        let piece_size = size / pieces as f64;
+        let whole = total.get(dominant);
+        let container = whole.is_multiple_of(pieces).then_some(whole / pieces);
+        Some(Self {
+            leaf,
+            total,
+            dominant,
+            size,
+            piece_size,
+            container,
+            progress: 0,
+            held,
+            one_of_each,
+        })
     }
 
     fn whole(&self) -> u64 {
@@ -59,6 +74,9 @@ impl Demand {
         if most >= total {
             return u64::MAX;
         }
+        if id == self.dominant {
+            return most;
+        }
         (u128::from(most) * u128::from(self.whole()) / u128::from(total)) as u64
     }
 
@@ -72,14 +90,11 @@ impl Demand {
     /// `fair`: whole containers as in `Plan`, or else a round number, so that round shares come out so.
     pub fn progress_after(&self, fraction: f64, fair: f64) -> u64 {
         let units = |fraction: f64| (fraction * self.whole() as f64 + 0.5) as u64;
-        let small = units(fair.min(1.0) / 1024.0).max(1);
-        let container = self.whole() / self.pieces;
-        let step = if container * self.pieces == self.whole() && container <= units(fair / 8.0) {
-            container
-        } else if self.dominant == MEMORY {
-            1 << small.ilog2()
-        } else {
-            10_u64.pow(small.ilog10())
+        let small = || units(fair.min(1.0) / 1024.0).max(1);
+        let step = match self.container {
+            Some(container) if container <= units(fair / 8.0) => container,
+            _ if self.dominant == MEMORY => 1 << small().ilog2(),
+            _ => 10_u64.pow(small().ilog10()),
         };
         (self.progress.saturating_add(units(fraction).max(step)) / step * step).min(self.whole())
     }
@@ -142,6 +157,7 @@ pub fn gather(rules: &Rules, call: &Call) -> Result<Vec<Demand>> {
 struct Sum {
     leaf: QueueId,
     total: Resources,
+    /// How many containers and holdings it is the sum of.
     pieces: u64,
 }
 

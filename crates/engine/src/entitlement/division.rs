@@ -24,6 +24,8 @@ struct Division<'a> {
     rules: &'a Rules<'a>,
     ledger: Ledger<'a>,
     order: QueueOrder<'a>,
+    /// By queue: those of itself and its ancestors that have a maximum or a guarantee, and then the root.
+    bounded: Vec<Vec<QueueId>>,
     /// By leaf.
     open: Vec<OpenDemands>,
     /// By resource: the open demands that ask for it.
@@ -74,7 +76,10 @@ impl<'a> Division<'a> {
     ) -> Result<Self> {
         let snapshot = rules.snapshot;
         let queues = &snapshot.queues;
+        let has_bound = |&id: &QueueId| rules.has_guarantee(id) || !queues[id].maximum.is_empty();
+        let bounded = |queue| snapshot.path(queue).filter(has_bound).chain([ROOT]).collect();
         let mut division = Self {
+            bounded: (0..queues.len()).map(bounded).collect(),
             rules,
             ledger: Ledger::of_empty_queues(snapshot),
             order: QueueOrder::new(rules, budget)?,
@@ -114,15 +119,6 @@ impl<'a> Division<'a> {
         }
     }
 
-    /// Those of a queue and its ancestors that have a maximum or a guarantee, and then the root.
-    fn bounded(&self, queue: QueueId) -> impl Iterator<Item = QueueId> + use<'a> {
-        let rules = self.rules;
-        let has_bound = |&id: &QueueId| {
-            rules.has_guarantee(id) || !rules.snapshot.queues[id].maximum.is_empty()
-        };
-        rules.snapshot.path(queue).filter(has_bound).chain([ROOT])
-    }
-
     /// What a queue may still take of what is asked, up to its maximum. The root's is the cluster.
     fn headroom(
         &self,
@@ -158,13 +154,12 @@ impl<'a> Division<'a> {
         if self.has_tiers || self.order.shares.is_hierarchical {
             // Who is first can then turn on a single grant, and a parent can take much before its
             // share moves. So the slices follow Plan's where they can.
-            let containers =
-                self.open[leaf].demands.iter().map(|demand| demand.size / demand.pieces as f64);
+            let containers = self.open[leaf].demands.iter().map(|demand| demand.piece_size);
             share = containers.fold(1.0 / 1024.0, f64::max);
         }
         // The last queue on the way up whose guarantee has room for what is asked.
         let mut guaranteed_by = None;
-        for queue in self.bounded(leaf) {
+        for &queue in &self.bounded[leaf] {
             let mut part = self.parts[leaf] / self.parts[queue];
             // Within a guarantee, queues advance by the sizes of their guarantees and not by weight.
             if let Some(below) = guaranteed_by {
@@ -209,7 +204,7 @@ impl<'a> Division<'a> {
         for index in 0..serving {
             let demand = &self.open[leaf].demands[index];
             let mut progress = demand.progress_after(share / size, self.parts[leaf] / size);
-            for queue in self.bounded(leaf) {
+            for &queue in &self.bounded[leaf] {
                 if let Some(furthest) = self.furthest_progress(queue, demand)
                     && furthest <= progress
                 {
@@ -267,7 +262,7 @@ impl<'a> Division<'a> {
         let is_stopped_at = |queue| {
             self.headroom(queue, &demand.total).any(|(id, room)| demand.is_stopped_by(id, room))
         };
-        demand.is_met() || self.bounded(demand.leaf).any(is_stopped_at)
+        demand.is_met() || self.bounded[demand.leaf].iter().copied().any(is_stopped_at)
     }
 
     fn update(&mut self, queue: QueueId) -> Result<()> {

@@ -212,6 +212,7 @@ impl Calculator {
     }
 
     /// Two holders' terms, one by one. A missing term is zero.
+    #[inline(never)]
     pub fn compare_terms<A: Amount>(&self, a: WeightedTerms<A>, b: WeightedTerms<A>) -> Ordering {
         for (&a_term, &b_term) in a.terms.iter().zip(b.terms) {
             let is_same_resource = a_term.resource == b_term.resource;

@@ -86,7 +86,7 @@ impl<'a> LeafOrder<'a> {
         for (application, ids) in by_application(snapshot, candidates).into_iter().enumerate() {
             call.tick(application)?;
             keys.clear();
-            keys.reserve(ids.len());
+            keys.reserve(ids.iter().map(|&id| localities(id as CandidateId).len()).sum());
             for id in ids {
                 let id = id as CandidateId;
                 for &locality in localities(id) {
@@ -177,9 +177,12 @@ impl<'a> LeafOrder<'a> {
 /// By application: its candidates.
 fn by_application(
     snapshot: &Snapshot,
-    candidates: impl Iterator<Item = CandidateId>,
+    candidates: impl ExactSizeIterator<Item = CandidateId>,
 ) -> Vec<Vec<u32>> {
-    let mut groups = vec![Vec::new(); snapshot.applications.len()];
+    // Room for the average spares most of the growing.
+    let average = candidates.len().div_ceil(snapshot.applications.len());
+    let mut groups: Vec<_> =
+        snapshot.applications.iter().map(|_| Vec::with_capacity(average)).collect();
     for id in candidates {
         groups[snapshot.candidates[id].application].push(id as u32);
     }
