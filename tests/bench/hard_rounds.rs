@@ -8,7 +8,7 @@ use crate::workloads::{self, GIB, Workload, node_name, resources};
 use crate::{header, median, race, time};
 
 /// Each takes the scale: 10 is 5,000 nodes.
-const ROUNDS: [Workload<PlanRequest>; 14] = [
+pub const ROUNDS: [Workload<PlanRequest>; 14] = [
     ("35,000 pods in 200 pools, half of them full", |scale| pools(scale, 3500, 20 * scale, true)),
     ("The same in 70 pools, spread", |scale| spread(pools(scale, 3500, 70, true))),
     ("50,000 pods in 10 pools, with 50 idle tolerations", idle_tolerations),

@@ -5,9 +5,13 @@ use std::process::Command;
 use schedpolicy_api::{EvaluateRequest, RankRequest};
 use schedpolicy_engine::Method;
 use tokio::runtime::Runtime;
+use tonic::Code;
+use tonic::transport::Channel;
 
 use crate::support::{Raw, Server};
-use crate::{Flags, header, median, race, rounds, time, workloads};
+use crate::{Flags, hard_rounds, header, median, preemption, race, rounds, time, workloads};
+
+const FEWEST_TURNS: usize = 9;
 
 pub fn side_by_side(runtime: &Runtime, flags: &Flags) {
     let Some(binary) = &flags.released else { return println!("Skipped: it needs --released.") };
@@ -15,14 +19,24 @@ pub fn side_by_side(runtime: &Runtime, flags: &Flags) {
     let channels = servers.each_ref().map(|server| runtime.block_on(server.channel()));
     header(&["Call", "Released, ms", "This build, ms", "Ratio"]);
     let compare = |method: Method, name: &str, request: Raw| {
-        let [mut released, mut ours] = channels.each_ref().map(|channel| {
-            || time(|| runtime.block_on(request.clone().send(channel.clone(), method)).unwrap())
-        });
-        if format!("{method:?}: {name}").contains(&flags.rows) {
-            let turns = (1500.0 / released()).clamp(9.0, 1000.0) as usize;
-            let [released, ours] = race(turns, [&mut released, &mut ours]).map(median);
-            println!("| {method:?}: {name} | {released:.2} | {ours:.2} | {:.2} |", ours / released);
+        let row = format!("{method:?}: {name}");
+        if !row.contains(&flags.rows) {
+            return;
         }
+        let send =
+            |channel: &Channel| runtime.block_on(request.clone().send(channel.clone(), method));
+        let [mut released, mut ours] =
+            channels.each_ref().map(|channel| || time(|| send(channel).unwrap()));
+        if let Err(status) = send(&channels[0]) {
+            let is_refusal =
+                matches!(status.code(), Code::InvalidArgument | Code::ResourceExhausted);
+            assert!(is_refusal, "{row}: {status}");
+            let [ours] = race(FEWEST_TURNS, [&mut ours]).map(median);
+            return println!("| {row} | refused | {ours:.2} | |");
+        }
+        let turns = ((1500.0 / released()) as usize).clamp(FEWEST_TURNS, 1000);
+        let [released, ours] = race(turns, [&mut released, &mut ours]).map(median);
+        println!("| {row} | {released:.2} | {ours:.2} | {:.2} |", ours / released);
     };
 
     let random = workloads::random_rows(100_000);
@@ -40,7 +54,8 @@ pub fn side_by_side(runtime: &Runtime, flags: &Flags) {
         workloads::add_queues(request.cluster.as_mut().unwrap(), parents, children);
         Raw::of(&request)
     };
-    let (small, usual) = (workloads::evaluate(1, 4, 20), workloads::evaluate(5000, 1000, 10_000));
+    let small = workloads::evaluate(1, 4, 20);
+    let usual = workloads::evaluate(5000, 1000, 10_000);
     compare(Method::Evaluate, "20 candidates", Raw::of(&small));
     compare(Method::Evaluate, "the same, in 2 x 2 queues", with_queues(small, 2, 2));
     compare(Method::Evaluate, "10,000 candidates", Raw::of(&usual));
@@ -51,5 +66,8 @@ pub fn side_by_side(runtime: &Runtime, flags: &Flags) {
     compare(Method::Plan, "100 containers", Raw::of(&workloads::plan(5000, 100, 1, 1)));
     for (name, make) in rounds::PLANS {
         compare(Method::Plan, name, Raw::of(&make(1)));
+    }
+    for (name, make) in hard_rounds::ROUNDS.into_iter().chain(preemption::ROUNDS) {
+        compare(Method::Plan, name, Raw::of(&make(10)));
     }
 }
