@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::Limit;
+use crate::{Limit, Limits};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -54,6 +54,22 @@ impl Error {
     }
 }
 
+impl Limits {
+    /// Refuses a `count` of `field` that is over a limit.
+    pub(crate) fn check(&self, limit: Limit, count: usize, field: &str) -> Result<()> {
+        let maximum = self.maximum(limit);
+        if count > maximum {
+            return Err(over_limit(field, limit, maximum));
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn over_limit(field: &str, limit: Limit, maximum: usize) -> Error {
+    Error::OverLimit { field: field.to_owned(), limit, maximum }
+}
+
 /// Builds an error's path on its way out, so that valid requests pay nothing for paths.
 pub(crate) trait Path {
     fn under(self, parent: &str) -> Self;
@@ -61,12 +77,10 @@ pub(crate) trait Path {
 }
 
 impl<T> Path for Result<T> {
-    #[inline]
     fn under(self, parent: &str) -> Self {
         self.map_err(|error| error.under(parent))
     }
 
-    #[inline]
     fn at(self, list: &str, index: usize) -> Self {
         self.map_err(|error| error.under(format_args!("{list}[{index}]")))
     }

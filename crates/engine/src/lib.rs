@@ -26,7 +26,6 @@ mod fraction;
 mod limits;
 mod placement;
 mod plan;
-mod prefetch;
 mod rank;
 mod resources;
 mod rules;

@@ -1,10 +1,8 @@
 //! Every limit on a request, with its default. `docs/limits.md` is checked against this file.
 
-use crate::error::{Error, Result};
-
 macro_rules! limits {
     ($($(#[doc = $doc:literal])+ $variant:ident $field:ident $variable:literal = $default:expr,)+) => {
-        /// What a request may hold or cost. Past a limit it is refused whole.
+        /// What a request may hold or cost. Past a limit it is refused whole, unless that says otherwise.
         #[derive(Clone, Debug)]
         #[cfg_attr(feature = "clap", derive(clap::Args), command(about = None, long_about = None))]
         #[non_exhaustive]
@@ -42,7 +40,6 @@ macro_rules! limits {
         }
 
         impl Limits {
-            #[inline]
             pub(crate) fn maximum(&self, limit: Limit) -> usize {
                 match limit {
                     $(Limit::$variant => self.$field),+
@@ -71,7 +68,7 @@ limits! {
     Queues max_queues "SCHEDPOLICY_MAX_QUEUES" = 10_000,
     /// Levels of queues below the root
     QueueDepth max_queue_depth "SCHEDPOLICY_MAX_QUEUE_DEPTH" = 16,
-    /// With queues: distinct sets of resources that are asked for or held
+    /// With queues: distinct sets of resources that are asked for or held. Past it, answers have no entitlements
     ResourceMixes max_resource_mixes "SCHEDPOLICY_MAX_RESOURCE_MIXES" = 1_024,
     /// Entries in any one other list or map, such as a blacklist
     ListEntries max_list_entries "SCHEDPOLICY_MAX_LIST_ENTRIES" = 100_000,
@@ -83,22 +80,6 @@ limits! {
     StringBytes max_string_bytes "SCHEDPOLICY_MAX_STRING_BYTES" = 1_024,
     /// Containers asked for in a Plan: the sum of the counts. Also reservations sent back
     Containers max_containers "SCHEDPOLICY_MAX_CONTAINERS" = 1_000_000,
-    /// Nodes, constraints and queues that a call may look at while it searches
+    /// Nodes, constraints and queues that each search of a call may look at. Past it, a Plan answers with what it has decided
     SearchSteps max_search_steps "SCHEDPOLICY_MAX_SEARCH_STEPS" = 500_000_000,
-}
-
-impl Limits {
-    #[inline]
-    pub(crate) fn check(&self, limit: Limit, count: usize, field: &str) -> Result<()> {
-        let maximum = self.maximum(limit);
-        if count > maximum {
-            return Err(over(field, limit, maximum));
-        }
-        Ok(())
-    }
-}
-
-#[cold]
-fn over(field: &str, limit: Limit, maximum: usize) -> Error {
-    Error::OverLimit { field: field.to_owned(), limit, maximum }
 }

@@ -1,7 +1,5 @@
 //! Amounts of resources.
 
-use thin_vec::ThinVec;
-
 /// Memory, cpu, then a request's extended resources in the order of their names.
 pub type ResourceId = u32;
 pub const MEMORY: ResourceId = 0;
@@ -15,11 +13,10 @@ const DENSE: usize = 6;
 pub struct Resources {
     dense: [u64; DENSE],
     /// Sorted by id.
-    sparse: ThinVec<(ResourceId, u64)>,
+    sparse: Vec<(ResourceId, u64)>,
 }
 
 impl Resources {
-    #[inline]
     pub fn get(&self, id: ResourceId) -> u64 {
         match self.dense.get(id as usize) {
             Some(&amount) => amount,
@@ -27,47 +24,43 @@ impl Resources {
         }
     }
 
-    #[inline]
     pub fn set(&mut self, id: ResourceId, amount: u64) {
         self.combine([(id, amount)], |_, given| given);
     }
 
     /// The amounts that are not zero, by id.
-    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (ResourceId, u64)> + Clone {
-        // A mask spares a branch on each slot, which would be hard to predict.
-        let mut present =
-            (0..DENSE).fold(0_u32, |mask, id| mask | u32::from(self.dense[id] != 0) << id);
+        // A bit for each slot that is not zero spares a branch on each, which would be hard to predict.
+        let mut present = 0_u32;
+        for (id, &amount) in self.dense.iter().enumerate() {
+            present |= u32::from(amount != 0) << id;
+        }
         let mut sparse = self.sparse.iter().copied();
         std::iter::from_fn(move || {
+            if present == 0 {
+                return sparse.find(|&(_, amount)| amount != 0);
+            }
             let id = present.trailing_zeros();
-            present &= present.wrapping_sub(1);
-            self.dense
-                .get(id as usize)
-                .map(|&amount| (id, amount))
-                .or_else(|| sparse.find(|entry| entry.1 != 0))
+            present &= present - 1;
+            Some((id, self.dense[id as usize]))
         })
     }
 
-    #[inline]
     pub fn ids(&self) -> impl Iterator<Item = ResourceId> + Clone {
         self.iter().map(|(id, _)| id)
     }
 
-    #[inline]
     pub fn is_zero(&self) -> bool {
         self.iter().next().is_none()
     }
 
     /// Whether it has at least as much of every resource.
-    #[inline(always)]
     pub fn covers(&self, other: &Self) -> bool {
         self.dense.iter().zip(&other.dense).fold(true, |all, (own, asked)| all & (own >= asked))
             && other.sparse.iter().all(|&(id, asked)| self.get(id) >= asked)
     }
 
     /// Replaces each amount that `amounts` names by `operation(old, given)`.
-    #[inline]
     pub fn combine(
         &mut self,
         amounts: impl IntoIterator<Item = (ResourceId, u64)>,
@@ -84,27 +77,28 @@ impl Resources {
     }
 
     /// The same for every resource. The operation must leave an amount alone when it is given zero.
-    #[inline]
     pub fn merge(&mut self, other: &Self, mut operation: impl FnMut(u64, u64) -> u64) {
-        self.dense
-            .iter_mut()
-            .zip(other.dense)
-            .for_each(|(own, given)| *own = operation(*own, given));
+        for (own, given) in self.dense.iter_mut().zip(other.dense) {
+            *own = operation(*own, given);
+        }
         if !other.sparse.is_empty() {
             self.merge_sparse(other, operation);
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn merge_sparse(&mut self, other: &Self, operation: impl FnMut(u64, u64) -> u64) {
         self.combine(other.sparse.iter().copied(), operation);
     }
 
     fn sparse_slot(&mut self, id: ResourceId) -> &mut u64 {
-        let index = self.position(id).unwrap_or_else(|index| {
-            self.sparse.insert(index, (id, 0));
-            index
-        });
+        let index = match self.position(id) {
+            Ok(index) => index,
+            Err(index) => {
+                self.sparse.insert(index, (id, 0));
+                index
+            }
+        };
         &mut self.sparse[index].1
     }
 
@@ -114,7 +108,6 @@ impl Resources {
 
     /// Validation keeps holdings plus grants below 2^64. Only demand, and cpu under Default, which
     /// is neither checked nor compared, can saturate.
-    #[inline]
     pub fn add(&mut self, other: &Self) {
         self.merge(other, u64::saturating_add);
     }
@@ -124,7 +117,6 @@ impl Resources {
     }
 
     /// Stops at zero: allocation above capacity leaves nothing free. A sum that has saturated stays so.
-    #[inline]
     pub fn subtract(&mut self, other: &Self) {
         self.merge(
             other,
@@ -132,7 +124,6 @@ impl Resources {
         );
     }
 
-    #[inline]
     pub fn minus(&self, other: &Self) -> Self {
         let mut rest = self.clone();
         rest.subtract(other);
@@ -141,7 +132,6 @@ impl Resources {
 }
 
 impl FromIterator<(ResourceId, u64)> for Resources {
-    #[inline]
     fn from_iter<I: IntoIterator<Item = (ResourceId, u64)>>(amounts: I) -> Self {
         let mut resources = Self::default();
         resources.combine(amounts, |_, given| given);
@@ -154,7 +144,6 @@ impl FromIterator<(ResourceId, u64)> for Resources {
 pub struct Caps(pub Vec<(ResourceId, u64)>);
 
 impl Caps {
-    #[inline]
     pub fn get(&self, id: ResourceId) -> Option<u64> {
         let index = self.0.binary_search_by_key(&id, |&(id, _)| id).ok()?;
         Some(self.0[index].1)

@@ -82,7 +82,9 @@ pub fn plan(request: &api::PlanRequest, call: &Call) -> Result<api::PlanResponse
     let mut response = report::decisions(&round, &reservations, preemption.as_ref())?;
     response.blacklists = snapshot.blacklists(call)?;
     response.queues = entitlement::report(snapshot, round.transaction.ledger(), entitled, call)?;
-    response.warnings.extend(warnings(snapshot, call)?);
+    let mut of_the_queues = warnings(snapshot, call)?;
+    entitled.add_warning(&mut of_the_queues, call)?;
+    response.warnings.splice(..0, of_the_queues);
     // Last, because its details take whatever room the answer has left.
     response.pending = explain::pending(&mut round, &reservations, preemption.as_ref())?;
     Ok(response)

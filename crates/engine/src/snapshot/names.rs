@@ -55,18 +55,18 @@ fn in_resources<'a>(
 
 /// Sorted. It leaves out invalid names, which are refused with their path when they are looked up.
 pub fn distinct<'a>(
-    mut mentioned: impl Iterator<Item = &'a str>,
+    mentioned: impl Iterator<Item = &'a str>,
     limits: &Limits,
 ) -> Result<Vec<&'a str>> {
     let mut names = Vec::new();
-    mentioned.try_for_each(|name| {
+    for name in mentioned {
         if let Err(index) = names.binary_search(&name)
             && check_extended(name).is_ok()
         {
             names.insert(index, name);
         }
-        limits.check(Limit::ResourceNames, names.len(), "extended")
-    })?;
+        limits.check(Limit::ResourceNames, names.len(), "extended")?;
+    }
     Ok(names)
 }
 
@@ -96,7 +96,6 @@ impl<'a> ResourceNames<'a> {
         Ok(())
     }
 
-    #[inline]
     pub fn device_amount(&self, resources: &Resources) -> u64 {
         self.device.map_or(0, |id| resources.get(id))
     }
@@ -105,12 +104,10 @@ impl<'a> ResourceNames<'a> {
         self.shared.len()
     }
 
-    #[inline]
     pub fn name(&self, id: ResourceId) -> &'a str {
         STANDARD.get(id as usize).unwrap_or_else(|| &self.extended[id as usize - STANDARD.len()])
     }
 
-    #[inline]
     pub fn id(&self, extended_name: &str) -> Result<ResourceId> {
         match self.extended.binary_search(&extended_name) {
             Ok(index) => Ok((STANDARD.len() + index) as ResourceId),
@@ -122,8 +119,10 @@ impl<'a> ResourceNames<'a> {
     pub fn read(&self, field: &str, message: &Option<api::Resources>) -> Result<Resources> {
         let mut resources = Resources::default();
         if let Some(api::Resources { memory_bytes, cpu_millis, extended }) = message {
-            self.each_amount([Some(*memory_bytes), Some(*cpu_millis)], extended, |id, amount| {
-                resources.combine((amount > 0).then_some((id, amount)), |_, given| given);
+            self.each_amount(Some(*memory_bytes), Some(*cpu_millis), extended, |id, amount| {
+                if amount > 0 {
+                    resources.set(id, amount);
+                }
             })
             .under(field)?;
         }
@@ -134,7 +133,7 @@ impl<'a> ResourceNames<'a> {
     pub fn read_caps(&self, field: &str, message: &Option<api::ResourceCaps>) -> Result<Caps> {
         let mut caps = Caps::default();
         if let Some(api::ResourceCaps { memory_bytes, cpu_millis, extended }) = message {
-            self.each_amount([*memory_bytes, *cpu_millis], extended, |id, cap| {
+            self.each_amount(*memory_bytes, *cpu_millis, extended, |id, cap| {
                 caps.0.push((id, cap))
             })
             .under(field)?;
@@ -145,17 +144,16 @@ impl<'a> ResourceNames<'a> {
     #[inline(always)]
     fn each_amount(
         &self,
-        [memory, cpu]: [Option<i64>; 2],
+        memory: Option<i64>,
+        cpu: Option<i64>,
         extended: &BTreeMap<String, i64>,
         mut take: impl FnMut(ResourceId, u64),
     ) -> Result<()> {
-        for (id, field, amount) in [(MEMORY, "memory_bytes", memory), (CPU, "cpu_millis", cpu)] {
-            if let Some(amount) = amount {
-                take(id, non_negative(amount).under(field)?);
-            }
+        if let Some(memory) = memory {
+            take(MEMORY, non_negative(memory).under("memory_bytes")?);
         }
-        if extended.is_empty() {
-            return Ok(());
+        if let Some(cpu) = cpu {
+            take(CPU, non_negative(cpu).under("cpu_millis")?);
         }
         for (name, &amount) in extended {
             let path = |error: Error| error.under(format_args!("extended[{}]", quoted(name)));
@@ -171,7 +169,6 @@ impl<'a> ResourceNames<'a> {
     }
 }
 
-#[inline]
 pub fn non_negative(amount: i64) -> Result<u64> {
     u64::try_from(amount).map_err(|_| Error::invalid("", format!("{amount} is negative")))
 }

@@ -37,20 +37,17 @@ pub struct NodeResources {
 }
 
 impl NodeResources {
-    #[inline]
     pub fn free(&self, id: ResourceId) -> u64 {
         self.capacity.get(id).saturating_sub(self.held.get(id))
     }
 
     /// The most of a resource that one container could take.
-    #[inline]
     pub fn headroom(&self, id: ResourceId, names: &ResourceNames) -> u64 {
         let devices = self.devices.as_ref().filter(|_| names.device == Some(id));
         devices.map_or(u64::MAX, |devices| devices.largest_request()).min(self.free(id))
     }
 
     /// The `wished` devices if they can take the container, or else the tightest.
-    #[inline]
     pub fn devices_for(
         &self,
         asked: &Resources,
@@ -67,7 +64,6 @@ impl NodeResources {
         }
     }
 
-    #[inline]
     pub fn add(&mut self, asked: &Resources, set: DeviceSet, names: &ResourceNames) {
         self.held.add(asked);
         if let Some(devices) = &mut self.devices {
@@ -75,7 +71,6 @@ impl NodeResources {
         }
     }
 
-    #[inline]
     pub fn subtract(&mut self, asked: &Resources, set: DeviceSet, names: &ResourceNames) {
         self.held.subtract(asked);
         if let Some(devices) = &mut self.devices {
@@ -86,13 +81,11 @@ impl NodeResources {
 
 impl Node<'_> {
     /// Schedulable and not excluded.
-    #[inline]
     pub fn is_open(&self) -> bool {
         self.schedulable && self.excluded_by.is_none()
     }
 
     /// The entry that names this node, or else its rack.
-    #[inline]
     pub fn entry_in(&self, sorted: &[LocationId]) -> Option<LocationId> {
         let listed = |location: &LocationId| sorted.binary_search(location).is_ok();
         Some(self.location).filter(listed).or(self.rack.filter(listed))
@@ -174,7 +167,8 @@ impl<'a> Nodes<'a> {
         cluster: &api::ClusterSnapshot,
         names: &ResourceNames,
     ) -> Result<Resources> {
-        let (mut capacity, mut all_free) = (Resources::default(), Resources::default());
+        let mut capacity = Resources::default();
+        let mut all_free = Resources::default();
         for (node, resources) in self.all.iter().zip(&self.resources) {
             let free = resources.capacity.minus(&resources.held);
             let added = if node.schedulable {
@@ -185,8 +179,10 @@ impl<'a> Nodes<'a> {
             } else {
                 Ok(())
             };
-            let index = || cluster.nodes.element_offset(node.message).unwrap_or_default();
-            added.or_else(|error| Err(error).at("nodes", index()))?;
+            if added.is_err() {
+                let index = cluster.nodes.element_offset(node.message).unwrap_or_default();
+                added.at("nodes", index)?;
+            }
         }
         if !self.partial {
             self.capacity = capacity;
@@ -196,16 +192,17 @@ impl<'a> Nodes<'a> {
 
     fn push(&mut self, message: &'a api::Node, names: &ResourceNames) -> Result<()> {
         let location = self.intern(&message.name);
-        let earlier = self.locations[location as usize].node.replace(self.all.len());
-        check_name("name", &message.name, earlier.is_none())?;
-        let rack = (!message.rack.is_empty()).then(|| self.intern(&message.rack));
+        let named = &mut self.locations[location as usize];
+        check_name("name", &message.name, named.node.is_none())?;
+        named.node = Some(self.all.len());
+        let rack = if message.rack.is_empty() { None } else { Some(self.intern(&message.rack)) };
         if let Some(index) = message.taints.iter().position(|taint| taint.key.is_empty()) {
             return Err(Error::empty("key")).at("taints", index);
         }
         let capacity = names.read("capacity", &message.capacity)?;
         let allocated = names.read("allocated", &message.allocated)?;
         let devices =
-            read_devices(message, [&capacity, &allocated].map(|all| names.device_amount(all)))?;
+            read_devices(message, names.device_amount(&capacity), names.device_amount(&allocated))?;
         let state = known_enum("state", message.state)?;
         let schedulable = matches!(state, NodeState::Unspecified | NodeState::Schedulable);
         self.cluster_size += u32::from(schedulable);
@@ -240,23 +237,19 @@ impl<'a> Nodes<'a> {
         }
     }
 
-    #[inline]
     pub fn location(&self, name: &str) -> Option<LocationId> {
         self.location_ids.get(name).copied()
     }
 
-    #[inline]
     pub fn location_name(&self, location: LocationId) -> &'a str {
         self.locations[location as usize].name
     }
 
-    #[inline]
     pub fn find(&self, name: &str) -> Option<NodeId> {
         self.locations[self.location(name)? as usize].node
     }
 
     /// With no nodes, every name is the pool's.
-    #[inline]
     pub fn find_or_pool(&self, name: &str) -> Option<NodeId> {
         if self.all.is_empty() { Some(POOL) } else { self.find(name) }
     }
@@ -275,9 +268,11 @@ impl<'a> Nodes<'a> {
 /// `capacity` and `allocated` are of the device resource.
 fn read_devices(
     message: &api::Node,
-    [capacity, allocated]: [u64; 2],
+    capacity: u64,
+    allocated: u64,
 ) -> Result<Option<Box<Devices>>> {
-    let (count, listed) = (message.device_count as usize, message.device_allocated.len());
+    let count = message.device_count as usize;
+    let listed = message.device_allocated.len();
     if count == 0 && listed == 0 {
         return Ok(None);
     }
@@ -302,12 +297,14 @@ fn read_devices(
     for (index, &amount) in message.device_allocated.iter().enumerate() {
         devices.held[index] = non_negative(amount).at("device_allocated", index)?;
     }
-    match devices.held.iter().map(|&held| u128::from(held)).sum::<u128>() {
-        sum if sum == u128::from(allocated) => Ok(Some(Box::new(devices))),
-        sum => {
-            refuse("device_allocated", format!("adds up to {sum}, and allocated has {allocated}"))
-        }
+    let sum: u128 = devices.held.iter().map(|&held| u128::from(held)).sum();
+    if sum != u128::from(allocated) {
+        return refuse(
+            "device_allocated",
+            format!("adds up to {sum}, and allocated has {allocated}"),
+        );
     }
+    Ok(Some(Box::new(devices)))
 }
 
 pub fn sorted_set<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {

@@ -32,7 +32,8 @@ pub fn order<'a>(
     let preferring = waiting.iter().filter(|&&id| rules.candidate(id).preference.is_some()).count();
     call.reserve((preferring + 2 * seniors.len()) * BYTES_FOR_MORE_ASKS)?;
     LeafOrder::new(
-        (rules, ledger),
+        rules,
+        ledger,
         waiting.iter().copied(),
         |id| rules.localities(id),
         |id| seniors.contains_key(&id),

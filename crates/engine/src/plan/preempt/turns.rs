@@ -39,7 +39,8 @@ impl<'a> Turns<'a> {
         let reserved = transaction.entries_with(Status::Reserved);
         let reserved: HashSet<_> = reserved.map(|it| transaction.allocation(it).request).collect();
         let mut leaves = LeafOrder::new(
-            (rules, transaction.ledger()),
+            rules,
+            transaction.ledger(),
             takers.iter().copied(),
             |_| &[Locality::NoPreference],
             |id| reserved.contains(&id),
