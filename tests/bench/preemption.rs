@@ -141,9 +141,10 @@ fn one_gang(scale: usize) -> PlanRequest {
     for idle in &mut cluster.queues[taker + 1..] {
         idle.guaranteed = None;
     }
-    // The holders are guaranteed a quarter in all, so that they have borrowed more than the gang needs.
+    // The holders are guaranteed a twentieth in all, so that even their most urgent work has borrowed
+    // more than the gang needs.
     for holder in &mut cluster.queues[..taker] {
-        holder.guaranteed = resources([12 * GIB * members as i64, 3000 * members as i64, 0]);
+        holder.guaranteed = resources([12 * GIB * members as i64 / 5, 600 * members as i64, 0]);
     }
     let member = |index| Candidate {
         id: format!("member-{index:05}"),

@@ -26,6 +26,7 @@ mod fraction;
 mod limits;
 mod placement;
 mod plan;
+mod prefetch;
 mod rank;
 mod resources;
 mod rules;

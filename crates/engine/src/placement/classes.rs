@@ -1,6 +1,10 @@
 //! What candidates have in common, worked out once from their [`Likeness`].
 
-use foldhash::{HashMap, HashMapExt, HashSet};
+use std::hash::BuildHasher;
+
+use foldhash::HashSet;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 
 use super::node_groups::{FilterId, NodeGroup, NodeGroups};
 use super::node_sets::NodeSets;
@@ -14,7 +18,7 @@ use crate::snapshot::{CandidateId, Likeness, NodeId, Target, sorted_set};
 const BYTES_PER_RUNNING_CLASS: usize = 160;
 
 /// No check can tell two containers of one class apart.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Class {
     pub sifting: Sifting,
     /// An amount of resources, with a filter and a blacklist. The same nodes have room for a shape.
@@ -28,14 +32,14 @@ pub struct Class {
 }
 
 /// Equal where [`NodeSets::sift`] refuses the same nodes for the same reasons.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Sifting {
     selectors: u32,
     blacklist: Option<BlacklistId>,
 }
 
 /// Only a list that closes some node has one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct BlacklistId {
     application: u32,
     counts_failures: bool,
@@ -48,16 +52,31 @@ struct Shape<'a> {
     blacklist: Option<BlacklistId>,
 }
 
+/// Each shape's first request stands for it, which keeps the table small enough for the cache.
+struct Shapes {
+    firsts: HashTable<u32>,
+    hasher: RandomState,
+}
+
 impl Class {
     /// Equal for the candidates of an application that differ only in locality and rank.
     pub fn apart_from_locality(self) -> Self {
         Self { alone: None, rank: 0, ..self }
     }
 
-    /// Equal for the candidates, of any application, that nodes refuse for the same reasons.
-    pub fn as_nodes_see_it(self) -> Self {
-        Self { application: 0, rank: 0, master: false, ..self }
+    /// A `gang`, known by its leader, is like no other.
+    pub fn as_nodes_see_it(self, gang: Option<CandidateId>) -> SeenByNodes {
+        let alone = gang.map(|leader| leader as u32).or(self.alone);
+        SeenByNodes { selectors: self.sifting.selectors, shape: self.shape, alone }
     }
+}
+
+/// Equal for the candidates, of any application, that nodes refuse for the same reasons.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SeenByNodes {
+    selectors: u32,
+    shape: u32,
+    alone: Option<u32>,
 }
 
 pub struct Classes<'a> {
@@ -101,19 +120,20 @@ impl<'a> Classes<'a> {
             askers: vec![0; snapshot.names.count()],
             device_users: Vec::with_capacity(device_users.len()),
         };
-        let mut shapes = HashMap::with_capacity(snapshot.candidates.len());
+        let mut shapes = Shapes {
+            firsts: HashTable::with_capacity(snapshot.candidates.len()),
+            hasher: RandomState::default(),
+        };
         for id in 0..classified {
             budget.call.tick(id)?;
             let class = classes.classify(id, &mut shapes)?;
             classes.classes.push(class);
-        }
-        classes.shape_count = shapes.len();
-        for (candidate, class) in snapshot.candidates.iter().zip(&classes.classes) {
-            classes.groups.count_use(candidate, class.filter);
-            for resource in candidate.resources.ids() {
-                classes.askers[resource as usize] += 1;
+            if let Some(candidate) = snapshot.candidates.get(id) {
+                classes.groups.count_use(candidate, class.filter);
+                candidate.resources.ids().for_each(|id| classes.askers[id as usize] += 1);
             }
         }
+        classes.shape_count = shapes.firsts.len();
         for id in device_users {
             let selectors = rules.candidate(id).likeness().needs.selectors;
             let filter = classes.groups.select(selectors, budget)?.filter;
@@ -123,22 +143,35 @@ impl<'a> Classes<'a> {
         Ok(classes)
     }
 
-    fn classify(&mut self, id: CandidateId, shapes: &mut HashMap<Shape<'a>, u32>) -> Result<Class> {
+    fn classify(&mut self, id: CandidateId, shapes: &mut Shapes) -> Result<Class> {
         let Likeness { needs, is_plain, application, rank, master } =
             self.rules.candidate(id).likeness();
         let selection = self.groups.select(needs.selectors, self.budget)?;
         let blacklist = self.blacklist_of(id);
         let shape = Shape { resources: needs.resources, filter: selection.filter, blacklist };
-        let next_shape = shapes.len() as u32;
         Ok(Class {
             sifting: Sifting { selectors: selection.as_written, blacklist },
-            shape: *shapes.entry(shape).or_insert(next_shape),
+            shape: self.number(shape, id, shapes),
             alone: (!is_plain).then_some(id as u32),
             filter: selection.filter,
             application: application as u32,
             rank,
             master,
         })
+    }
+
+    fn number(&self, shape: Shape, id: CandidateId, Shapes { firsts, hasher }: &mut Shapes) -> u32 {
+        let shape_of = |&first: &u32| {
+            let Class { filter, sifting, .. } = self.classes[first as usize];
+            let resources = &self.rules.candidate(first as usize).resources;
+            Shape { resources, filter, blacklist: sifting.blacklist }
+        };
+        let hash = hasher.hash_one(&shape);
+        if let Some(&first) = firsts.find(hash, |first| shape_of(first) == shape) {
+            return self.classes[first as usize].shape;
+        }
+        firsts.insert_unique(hash, id as u32, |first| hasher.hash_one(shape_of(first)));
+        firsts.len() as u32 - 1
     }
 
     fn blacklist_of(&self, id: CandidateId) -> Option<BlacklistId> {
@@ -176,9 +209,15 @@ impl<'a> Classes<'a> {
         if self.rules.snapshot.nodes.all.is_empty() {
             return true;
         }
+        if !self.filter(id).nodes.contains(node) {
+            return false;
+        }
+        let class = self.of(id);
+        if class.alone.is_none() && class.sifting.blacklist.is_none() {
+            return true;
+        }
         let target = self.rules.candidate(id).target;
         (target == Target::Unset || target == Target::Node(node))
-            && self.filter(id).nodes.contains(node)
             && self.constraints.passes_other_filters(id, node)
     }
 

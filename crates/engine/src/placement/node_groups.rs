@@ -47,6 +47,7 @@ pub struct NodeGroups<'a> {
     /// By node: the bits of its groups.
     pub masks_of_node: Vec<u64>,
     selections: HashMap<Selectors<'a>, Selection>,
+    of_no_selectors: Option<Selection>,
     filter_ids: HashMap<NodeSet, FilterId>,
 }
 
@@ -58,6 +59,7 @@ impl<'a> NodeGroups<'a> {
             racks: Vec::new(),
             masks_of_node: vec![EVERY_NODE; node_count],
             selections: HashMap::default(),
+            of_no_selectors: None,
             filter_ids: HashMap::default(),
         }
     }
@@ -70,7 +72,11 @@ impl<'a> NodeGroups<'a> {
         if !self.sets.has_taints() {
             selectors.tolerations = &[];
         }
-        if let Some(&known) = self.selections.get(&selectors) {
+        // Most candidates have no selectors.
+        let are_none = selectors.requirements.is_empty() && selectors.tolerations.is_empty();
+        let known =
+            if are_none { self.of_no_selectors } else { self.selections.get(&selectors).copied() };
+        if let Some(known) = known {
             return Ok(known);
         }
         let node_count = self.masks_of_node.len();
@@ -84,6 +90,9 @@ impl<'a> NodeGroups<'a> {
         });
         let selection = Selection { as_written: self.selections.len() as u32, filter };
         self.selections.insert(selectors, selection);
+        if are_none {
+            self.of_no_selectors = Some(selection);
+        }
         Ok(selection)
     }
 

@@ -38,7 +38,8 @@ impl IndexedResources {
     fn round(&self, amount: impl Fn(ResourceId) -> u64) -> RoundedAmounts {
         let mut rounded = RoundedAmounts::default();
         for (slot, &id) in rounded.iter_mut().zip(&self.ids) {
-            *slot = amount(id) as f32;
+            // A signed number converts in one instruction.
+            *slot = amount(id).min(i64::MAX as u64) as i64 as f32;
         }
         rounded
     }
@@ -86,6 +87,7 @@ impl FreeCapacity {
         self.groups |= other.groups;
     }
 
+    #[inline]
     pub fn may_hold(&self, query: &Query) -> bool {
         let covers = |free: &RoundedAmounts| {
             free.iter().zip(&query.amounts).fold(true, |all, (free, asked)| all & (free >= asked))
@@ -107,6 +109,7 @@ pub enum Direction<'p, Key> {
     Forwards,
     Backwards,
     ForwardsAfter(&'p Position<Key>),
+    BackwardsBefore(&'p Position<Key>),
 }
 
 /// A block that grows past this is split.
@@ -262,16 +265,19 @@ impl<Key: Ord + Copy + Default> NodeIndex<Key> {
         let block = &self.blocks[id];
         let count = block.items.len();
         budget.spend(count / 2)?;
-        let start = match direction {
+        let mut indexes = match direction {
+            Direction::Forwards | Direction::Backwards => 0..count,
             Direction::ForwardsAfter(last) if block.is_leaf => {
-                block.positions.partition_point(|other| other <= last)
+                block.positions.partition_point(|other| other <= last)..count
             }
-            Direction::ForwardsAfter(last) => block.child_for(last),
-            Direction::Forwards | Direction::Backwards => 0,
+            Direction::ForwardsAfter(last) => block.child_for(last)..count,
+            Direction::BackwardsBefore(last) if block.is_leaf => {
+                0..block.positions.partition_point(|other| other < last)
+            }
+            Direction::BackwardsBefore(last) => 0..block.child_for(last) + 1,
         };
-        for step in start..count {
-            let index =
-                if matches!(direction, Direction::Backwards) { count - 1 - step } else { step };
+        let is_forwards = matches!(direction, Direction::Forwards | Direction::ForwardsAfter(_));
+        while let Some(index) = if is_forwards { indexes.next() } else { indexes.next_back() } {
             if !block.capacities[index].may_hold(query) {
                 continue;
             }
@@ -347,11 +353,16 @@ mod tests {
                 let with_room = nodes.iter().flatten().filter(|(_, free)| has_room(free));
                 let mut expected: Vec<_> = with_room.map(|&(position, _)| position).collect();
                 expected.sort();
-                let direction = match random.random_range(0..3) {
+                let direction = match random.random_range(0..4) {
                     0 => Direction::Forwards,
                     1 => {
                         expected.reverse();
                         Direction::Backwards
+                    }
+                    2 => {
+                        expected.retain(|other| *other < position);
+                        expected.reverse();
+                        Direction::BackwardsBefore(&position)
                     }
                     _ => {
                         expected.retain(|other| *other > position);

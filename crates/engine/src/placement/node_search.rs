@@ -25,7 +25,8 @@ pub enum Order {
     BestFirst,
     /// By Pack's or Spread's own criteria alone.
     ByScore,
-    WorstFirst,
+    /// It may leave out the nodes up to one that an earlier search has found.
+    WorstFirst { after: Option<NodeId> },
 }
 
 /// Which nodes a search must offer. It may offer more.
@@ -171,9 +172,18 @@ impl<'a> NodeSearch<'a> {
                 self.find_in(filter.nodes.iter(), &query, order, accept)
             }
             _ => {
-                let is_reversed = order == Order::WorstFirst;
-                let direction =
-                    if is_reversed { Direction::Backwards } else { Direction::Forwards };
+                let last = match order {
+                    Order::WorstFirst { after: Some(node) } => {
+                        self.entries[node].map(|entry| Position { key: entry.score, node })
+                    }
+                    _ => None,
+                };
+                let direction = match order {
+                    Order::WorstFirst { .. } => {
+                        last.as_ref().map_or(Direction::Backwards, Direction::BackwardsBefore)
+                    }
+                    Order::BestFirst | Order::ByScore => Direction::Forwards,
+                };
                 self.index.find(&query, direction, self.classes.budget, &mut accept_among)
             }
         }
@@ -198,7 +208,7 @@ impl<'a> NodeSearch<'a> {
         }
         self.classes.budget.spend(looks)?;
         let compare = |a: &Position<_>, b: &Position<_>| match order {
-            Order::WorstFirst => b.cmp(a),
+            Order::WorstFirst { .. } => b.cmp(a),
             Order::BestFirst | Order::ByScore => a.cmp(b),
         };
         // The first is nearly always taken, so the rest are sorted only if it is not.

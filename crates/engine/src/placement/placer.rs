@@ -46,6 +46,7 @@ pub struct Placer<'a> {
     pub(super) searches: Searches<'a>,
     pub(super) check: NodeCheck<'a>,
     out_of_room: [OutOfRoom; View::COUNT],
+    walk: Option<Walk>,
     /// For [`Goal::LeastMissing`].
     pub former_nodes: FormerNodes,
 }
@@ -59,13 +60,29 @@ pub(super) struct Searches<'a> {
 
 impl<'a> Searches<'a> {
     pub fn of(&mut self, view: View, transaction: &mut Transaction) -> Result<&mut NodeSearch<'a>> {
-        let search = match &mut self.by_view[view as usize] {
-            Some(search) => search,
-            none => none.insert(NodeSearch::new(self.classes, self.placement, view, transaction)?),
-        };
+        let search = self.as_it_was(view, transaction)?;
         search.catch_up(transaction);
         Ok(search)
     }
+
+    fn as_it_was(
+        &mut self,
+        view: View,
+        transaction: &mut Transaction,
+    ) -> Result<&mut NodeSearch<'a>> {
+        Ok(match &mut self.by_view[view as usize] {
+            Some(search) => search,
+            none => none.insert(NodeSearch::new(self.classes, self.placement, view, transaction)?),
+        })
+    }
+}
+
+/// A proof fills one node after another, so it need not bring the index up to date in between.
+#[derive(Clone, Copy)]
+struct Walk {
+    /// The container that was last searched for, and the node that it found.
+    id: CandidateId,
+    node: NodeId,
 }
 
 /// Whether a node takes one container. Limits are checked for the unit as a whole.
@@ -113,6 +130,7 @@ impl<'a> Placer<'a> {
             searches: Searches { classes, placement, by_view: Default::default() },
             check: NodeCheck { classes, held_back: HeldBack::new(classes)?, has_seen_room: false },
             out_of_room: Default::default(),
+            walk: None,
             former_nodes: FormerNodes::default(),
         })
     }
@@ -175,7 +193,8 @@ impl<'a> Placer<'a> {
         mut site: Site,
         watched_roles: &[CandidateId],
     ) -> Result<Allocations> {
-        let mut placed = Allocations::new();
+        self.walk = None;
+        let mut placed = Allocations::with_capacity(containers.len());
         for (position, &id) in containers.iter().enumerate() {
             let Some(allocation) = self.place_one(transaction, id, position, site)? else { break };
             placed.push(allocation);
@@ -308,14 +327,27 @@ impl<'a> Placer<'a> {
         if may_remember && site.obeys_waiters() && self.check.held_back.may_be_held_back(id) {
             among = Some(self.check.held_back.nodes_left_to(transaction, id)?);
         }
-        let order = if site.goal == Goal::Best { Order::BestFirst } else { Order::WorstFirst };
+        let is_same_search =
+            |walk: &Walk| classes.of(id).alone.is_none() && classes.of(walk.id) == classes.of(id);
+        let order = match site.goal {
+            Goal::Any(_) => {
+                Order::WorstFirst { after: self.walk.filter(is_same_search).map(|it| it.node) }
+            }
+            Goal::Best | Goal::LeastMissing => Order::BestFirst,
+        };
         let search =
             Search { id, amounts: &candidate.resources, locality, among: among.as_ref(), order };
         self.check.has_seen_room = false;
-        let nodes = self.searches.of(site.view, transaction)?;
+        let nodes = match self.walk {
+            Some(_) => self.searches.as_it_was(site.view, transaction)?,
+            None => self.searches.of(site.view, transaction)?,
+        };
         let ledger = transaction.ledger();
         let mut accept = |node| self.check.takes(ledger, site, id, node, Some(locality));
         let found = nodes.find(ledger, search, &mut accept)?;
+        if let (Goal::Any(_), Some(node)) = (site.goal, found) {
+            self.walk = Some(Walk { id, node });
+        }
         if may_remember && among.is_none() && !self.check.has_seen_room {
             self.out_of_room[site.view as usize].insert(classes, id, epoch);
         }

@@ -63,7 +63,10 @@ impl<'a> Units<'a> {
 
     /// The candidate of the unit's first container, by which the unit is known.
     pub fn leader(&self, id: CandidateId) -> CandidateId {
-        self.of(id).containers[0]
+        match self.gang_of.get(id) {
+            Some(&Some(index)) => self.gangs[index as usize].containers[0],
+            _ => id,
+        }
     }
 }
 

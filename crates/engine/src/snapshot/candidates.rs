@@ -1,12 +1,12 @@
 //! Candidates, and where they would rather run.
 
-use foldhash::{HashMap, HashSet, HashSetExt};
+use foldhash::HashMap;
 use schedpolicy_api::{self as api, label_requirement::Operator};
 
 use super::nodes::sorted_set;
 use super::time::{self, NEVER, Nanos};
 use super::{ApplicationId, LocationId, NodeId, Nodes, Numbering, ResourceNames};
-use super::{check_name, check_not_empty};
+use super::{SeenNames, check_name, check_not_empty};
 use crate::call::Call;
 use crate::error::{Error, Path, Result, known_enum, quoted};
 use crate::resources::Resources;
@@ -64,6 +64,8 @@ pub struct Candidate<'a> {
     /// These repeat what `message` says, which is rarely in the processor's cache.
     pub is_unmodelled: bool,
     pub has_requirements: bool,
+    pub has_tolerations: bool,
+    pub never_preempts: bool,
     pub in_gang: bool,
     /// Some of its gang is running.
     pub completes_gang: bool,
@@ -140,13 +142,9 @@ pub fn number(
     numbering: Numbering,
 ) -> Result<Vec<(usize, &api::Candidate)>> {
     let numbered = numbering.apply(messages, |candidate| &candidate.id);
-    let is_sorted = numbering == Numbering::ByName;
-    let mut ids = HashSet::with_capacity(if is_sorted { 0 } else { messages.len() });
-    let mut last = "";
+    let mut ids = SeenNames::new(numbering, messages.len());
     for &(index, api::Candidate { id, .. }) in &numbered {
-        let is_new = if is_sorted { last != id } else { ids.insert(id) };
-        check_name("id", id, is_new).at("candidates", index)?;
-        last = id;
+        check_name("id", id, ids.insert(id)).at("candidates", index)?;
     }
     Ok(numbered)
 }
@@ -193,6 +191,8 @@ impl<'a> Reader<'a, '_> {
             times_evicted: message.times_evicted,
             is_unmodelled: !message.unmodelled_constraint.is_empty(),
             has_requirements: !message.node_requirements.is_empty(),
+            has_tolerations: !message.tolerations.is_empty(),
+            never_preempts: message.never_preempts,
             in_gang: !message.gang.is_empty(),
             completes_gang: false,
         })

@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 
-use foldhash::{HashSet, HashSetExt};
+use foldhash::HashSet;
 use schedpolicy_api as api;
 
 use super::candidates::Reader;
 use super::time::{self, Nanos};
 use super::{Application, Candidate, NodeId, Nodes, Numbering, Queue, ResourceNames};
-use super::{ROOT, accumulate, check_name, queues, sorted_set};
+use super::{ROOT, SeenNames, accumulate, check_name, queues, sorted_set};
 use crate::call::Call;
 use crate::devices::{DeviceSet, Devices, Misfit};
 use crate::error::{Error, Path, Result, quoted};
@@ -31,10 +31,10 @@ pub struct Container<'a> {
 
 /// Sorted by name.
 pub fn read_budgets(messages: &[api::DisruptionBudget]) -> Result<Vec<&api::DisruptionBudget>> {
-    let (mut budgets, mut last) = (Vec::with_capacity(messages.len()), "");
+    let mut budgets = Vec::with_capacity(messages.len());
+    let mut names = SeenNames::new(Numbering::ByName, messages.len());
     for (index, budget) in Numbering::ByName.apply(messages, |budget| &budget.name) {
-        let is_new = std::mem::replace(&mut last, &budget.name) != budget.name;
-        check_name("name", &budget.name, is_new).at("budgets", index)?;
+        check_name("name", &budget.name, names.insert(&budget.name)).at("budgets", index)?;
         budgets.push(budget);
     }
     Ok(budgets)
@@ -47,7 +47,7 @@ pub fn read<'a>(
     numbering: Numbering,
     call: &Call,
 ) -> Result<Vec<Container<'a>>> {
-    let mut ids = HashSet::with_capacity(messages.len());
+    let mut ids = SeenNames::new(numbering, messages.len());
     let mut read_one = |index, message: &'a api::Container| {
         call.tick(index)?;
         let request =
@@ -56,8 +56,8 @@ pub fn read<'a>(
         if request.count.is_some_and(|count| count != 1) {
             return Err(Error::invalid("request.count", "must be absent: list each container"));
         }
-        let (request, node) =
-            (reader.read_one(request).under("request")?, reader.nodes.find(&message.node));
+        let request = reader.read_one(request).under("request")?;
+        let node = reader.nodes.find(&message.node);
         if node.is_none() && !reader.nodes.partial {
             let problem =
                 format!("unknown node {}, and the snapshot has no totals", quoted(&message.node));
@@ -97,7 +97,8 @@ pub fn read<'a>(
 }
 
 fn read_devices(numbers: &[u32], amount: u64, devices: Option<&Devices>) -> Result<DeviceSet> {
-    let (count, mut set) = (devices.map_or(0, |devices| devices.held.len()), 0 as DeviceSet);
+    let count = devices.map_or(0, |devices| devices.held.len());
+    let mut set: DeviceSet = 0;
     for (index, &number) in numbers.iter().enumerate() {
         let problem = match number as usize {
             number if number >= count => format!("its node has {count} devices, counted from 0"),

@@ -55,11 +55,16 @@ impl Candidate<'_> {
             times_evicted: _,
             remark: _,
         } = self.message;
+        // The message is read only where it has something to say, since it is rarely in the cache.
+        let selectors = Selectors {
+            requirements: if self.has_requirements { node_requirements } else { &[] },
+            tolerations: if self.has_tolerations { tolerations } else { &[] },
+        };
         Likeness {
             needs: Needs {
                 resources: &self.resources,
-                selectors: Selectors { requirements: node_requirements, tolerations },
-                strict_locality: locality.as_ref().filter(|locality| locality.strict),
+                selectors,
+                strict_locality: if self.is_strict() { locality.as_ref() } else { None },
             },
             is_plain: self.target == Target::Unset
                 && self.preference.is_none()

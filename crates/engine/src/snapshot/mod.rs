@@ -13,6 +13,7 @@ pub mod time;
 
 use std::sync::LazyLock;
 
+use foldhash::{HashSet, HashSetExt};
 use schedpolicy_api as api;
 
 pub use applications::{Application, ApplicationId};
@@ -58,11 +59,13 @@ pub enum Numbering {
 impl Numbering {
     /// The items, each with its index in the request.
     fn apply<'a, T>(self, items: &'a [T], name: impl Fn(&'a T) -> &'a str) -> Vec<(usize, &'a T)> {
-        let mut numbered: Vec<_> = items.iter().enumerate().collect();
-        if self == Self::ByName {
-            numbered.sort_by_key(|&(_, item)| name(item));
+        let in_order = items.iter().enumerate();
+        if self == Self::AsSent {
+            return in_order.collect();
         }
-        numbered
+        let mut names: Vec<_> = in_order.map(|(index, item)| (name(item), index)).collect();
+        names.sort_by_key(|&(name, _)| name);
+        names.into_iter().map(|(_, index)| (index, &items[index])).collect()
     }
 }
 
@@ -70,6 +73,27 @@ struct NumberedLists<'a> {
     queues: queues::Tree<'a>,
     applications: applications::Numbered<'a>,
     candidates: Vec<(usize, &'a api::Candidate)>,
+}
+
+/// Tells whether each of a list's names is new, as they come in the order of their numbers.
+struct SeenNames<'a> {
+    numbering: Numbering,
+    all: HashSet<&'a str>,
+    last: Option<&'a str>,
+}
+
+impl<'a> SeenNames<'a> {
+    fn new(numbering: Numbering, count: usize) -> Self {
+        let kept = if numbering == Numbering::AsSent { count } else { 0 };
+        Self { numbering, all: HashSet::with_capacity(kept), last: None }
+    }
+
+    fn insert(&mut self, name: &'a str) -> bool {
+        match self.numbering {
+            Numbering::AsSent => self.all.insert(name),
+            Numbering::ByName => self.last.replace(name) != Some(name),
+        }
+    }
 }
 
 /// An application with a blacklist takes about as long to read as so many.

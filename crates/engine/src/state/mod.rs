@@ -8,4 +8,5 @@ mod transaction;
 
 pub use claims::View;
 pub use ledger::{Account, Ledger};
+pub use standings::{LessUrgent, Urgency};
 pub use transaction::{Allocation, Checkpoint, EntryId, Status, Transaction};

@@ -5,10 +5,10 @@ use foldhash::{HashMap, HashMapExt};
 use super::claims::Change;
 use crate::call::Call;
 use crate::error::Result;
-use crate::resources::Resources;
+use crate::resources::{ResourceId, Resources};
 use crate::snapshot::{CandidateId, QueueId, Snapshot};
 
-const BYTES_PER_REQUEST: usize = 16;
+const BYTES_PER_REQUEST: usize = 32;
 const BYTES_PER_PRIORITY: usize = 160;
 
 /// A Fenwick tree, since a leaf may have as many priorities as containers.
@@ -19,10 +19,39 @@ struct Leaf {
     sums: Vec<Resources>,
 }
 
+/// How urgent a request is in its leaf. That is its own priority, or the largest in its gang.
+#[derive(Clone, Copy, Default)]
+pub struct Urgency {
+    pub priority: i32,
+    /// The number of smaller priorities in the leaf.
+    level: u32,
+}
+
+#[derive(Default)]
 pub struct Standings {
     leaves: Vec<Leaf>,
-    /// By request: its own priority, or the largest in its gang.
-    priorities: Vec<i32>,
+    /// By request.
+    urgencies: Vec<Urgency>,
+}
+
+/// What a leaf's listed, granted and promised work below some priority holds.
+#[derive(Clone, Copy)]
+pub struct LessUrgent<'s>(&'s [Resources]);
+
+impl LessUrgent<'_> {
+    fn parts(&self) -> impl Iterator<Item = &Resources> {
+        let ends =
+            std::iter::successors(Some(self.0.len()), |&end| Some(end & end.wrapping_sub(1)));
+        ends.take_while(|&end| end > 0).map(|end| &self.0[end - 1])
+    }
+
+    pub fn get(&self, resource: ResourceId) -> u64 {
+        self.parts().fold(0, |sum, part| sum.saturating_add(part.get(resource)))
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.parts().all(Resources::is_zero)
+    }
 }
 
 impl Standings {
@@ -40,13 +69,16 @@ impl Standings {
             }
         }
 
-        let mut priorities = Vec::with_capacity(count);
+        let mut urgencies = Vec::with_capacity(count);
+        let mut leaves_of_requests = Vec::with_capacity(count);
         let mut leaves = vec![Leaf::default(); snapshot.queues.len()];
         for request in (0..count).map(|id| snapshot.request(id)) {
             let of_gang = request.gang().and_then(|gang| of_gangs.get(&gang).copied());
             let priority = of_gang.unwrap_or(request.priority);
-            priorities.push(priority);
-            let known = &mut leaves[snapshot.leaf_of(request)].priorities;
+            let leaf = snapshot.leaf_of(request);
+            urgencies.push(Urgency { priority, level: 0 });
+            leaves_of_requests.push(leaf);
+            let known = &mut leaves[leaf].priorities;
             if !known.iter().rev().take(8).any(|&recent| recent == priority) {
                 known.push(priority);
             }
@@ -57,32 +89,29 @@ impl Standings {
             call.reserve(leaf.priorities.len() * BYTES_PER_PRIORITY)?;
             leaf.sums.resize(leaf.priorities.len(), Resources::default());
         }
-        Ok(Self { leaves, priorities })
+        for (urgency, leaf) in urgencies.iter_mut().zip(leaves_of_requests) {
+            let priorities = &leaves[leaf].priorities;
+            urgency.level = priorities.partition_point(|&other| other < urgency.priority) as u32;
+        }
+        Ok(Self { leaves, urgencies })
     }
 
     pub(super) fn change(&mut self, change: Change, id: CandidateId, snapshot: &Snapshot) {
+        let Some(urgency) = self.urgencies.get(id) else { return };
         let request = snapshot.request(id);
         let leaf = &mut self.leaves[snapshot.leaf_of(request)];
-        let mut index = leaf.priorities.partition_point(|&other| other < self.priorities[id]);
+        let mut index = urgency.level as usize;
         while let Some(sum) = leaf.sums.get_mut(index) {
             change.apply(sum, &request.resources);
             index |= index + 1;
         }
     }
 
-    pub fn priority_of(&self, id: CandidateId) -> i32 {
-        self.priorities[id]
+    pub fn urgency_of(&self, id: CandidateId) -> Urgency {
+        self.urgencies[id]
     }
 
-    /// What the leaf's listed, granted and promised work of a smaller priority holds.
-    pub fn less_urgent(&self, leaf: QueueId, priority: i32) -> Resources {
-        let leaf = &self.leaves[leaf];
-        let mut held = Resources::default();
-        let mut end = leaf.priorities.partition_point(|&other| other < priority);
-        while end > 0 {
-            held.add(&leaf.sums[end - 1]);
-            end &= end - 1;
-        }
-        held
+    pub fn less_urgent(&self, leaf: QueueId, than: Urgency) -> LessUrgent<'_> {
+        LessUrgent(&self.leaves[leaf].sums[..than.level as usize])
     }
 }

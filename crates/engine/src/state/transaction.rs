@@ -8,8 +8,7 @@ use super::standings::Standings;
 use crate::call::Call;
 use crate::devices::DeviceSet;
 use crate::error::Result;
-use crate::resources::Resources;
-use crate::snapshot::{CandidateId, Container, NodeId, QueueId, Snapshot};
+use crate::snapshot::{CandidateId, Container, NodeId, Snapshot};
 
 /// An entry in growing lists, with its changes in the log.
 const BYTES_PER_ENTRY: usize = 128;
@@ -92,8 +91,8 @@ pub struct Transaction<'a> {
     /// By disruption budget.
     evictions_left: Vec<i64>,
     reservations: usize,
-    /// Only preemption needs them.
-    standings: Option<Standings>,
+    /// Empty in a round that does not preempt.
+    standings: Standings,
 
     log: Vec<Undo>,
     /// The most entries that memory has been asked for.
@@ -123,7 +122,11 @@ impl<'a> Transaction<'a> {
             remaining: snapshot.candidates.iter().map(|candidate| candidate.count).collect(),
             evictions_left: allowed.collect(),
             reservations: 0,
-            standings: preempts.then(|| Standings::new(snapshot, call)).transpose()?,
+            standings: if preempts {
+                Standings::new(snapshot, call)?
+            } else {
+                Standings::default()
+            },
             log: Vec::new(),
             paid_entries: listed,
             epoch: 0,
@@ -148,9 +151,7 @@ impl<'a> Transaction<'a> {
             return Ok(());
         }
         self.statuses.push(Status::Running);
-        if let Some(standings) = &mut self.standings {
-            standings.change(Change::Add, request, self.snapshot);
-        }
+        self.standings.change(Change::Add, request, self.snapshot);
         if container.is_open_ended {
             self.change_claims(Claim::OpenEnded, Change::Add, allocation);
         }
@@ -238,9 +239,7 @@ impl<'a> Transaction<'a> {
         if status.counts_as_running() {
             self.ledger.change_usage(change, request);
             self.change_demand(allocation.request, change);
-            if let Some(standings) = &mut self.standings {
-                standings.change(change, allocation.request, self.snapshot);
-            }
+            self.standings.change(change, allocation.request, self.snapshot);
         }
         match status {
             Status::Reserved => {
@@ -321,14 +320,8 @@ impl<'a> Transaction<'a> {
         &self.ledger
     }
 
-    /// A request's priority, or the largest in its gang. This and the next are for a round that preempts.
-    pub fn urgency_of(&self, id: CandidateId) -> i32 {
-        self.standings.as_ref().map_or(0, |standings| standings.priority_of(id))
-    }
-
-    /// What a leaf's listed, granted and promised work of a smaller priority holds.
-    pub fn less_urgent(&self, leaf: QueueId, priority: i32) -> Resources {
-        self.standings.as_ref().map(|all| all.less_urgent(leaf, priority)).unwrap_or_default()
+    pub fn standings(&self) -> &Standings {
+        &self.standings
     }
 
     pub fn entry_count(&self) -> usize {
@@ -350,6 +343,10 @@ impl<'a> Transaction<'a> {
 
     pub fn remaining(&self, id: CandidateId) -> u32 {
         self.remaining[id]
+    }
+
+    pub fn all_remaining(&self) -> &[u32] {
+        &self.remaining
     }
 
     /// The candidates with containers that are neither granted nor promised.

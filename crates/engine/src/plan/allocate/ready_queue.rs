@@ -4,6 +4,8 @@
 //! which resources such asks want. So each leaf and each resource keeps a *witness*: an ask, with proof
 //! that it fits. It looks again only when a grant may have taken that room.
 
+use fixedbitset::FixedBitSet;
+
 use super::parked::Parked;
 use super::readiness::{Readiness, is_met, readiness};
 use super::watches::{Watcher, Watches};
@@ -11,12 +13,15 @@ use crate::error::Result;
 use crate::placement::Allocations;
 use crate::plan::reserve::Reservations;
 use crate::plan::round::Round;
+use crate::prefetch::prefetch;
 use crate::resources::ResourceId;
 use crate::rules::Rules;
 use crate::rules::leaf_order::{Ask, AskId, LeafOrder};
 use crate::rules::queue_order::QueueOrder;
 use crate::snapshot::{Candidate, CandidateId, NodeId, QueueId};
 use crate::state::Allocation;
+
+const ASKS_AHEAD: usize = 8;
 
 #[derive(Clone)]
 struct Witness {
@@ -59,7 +64,7 @@ pub struct ReadyQueue<'a> {
     /// Those that must look again before anything is granted.
     stale: Vec<Watcher>,
     /// By candidate: it leads a unit that can never be granted.
-    ruled_out: Vec<bool>,
+    ruled_out: FixedBitSet,
     parked: Parked,
 }
 
@@ -78,7 +83,7 @@ impl<'a> ReadyQueue<'a> {
             wanted: vec![Wanted::default(); resources],
             watches: Watches::default(),
             stale: (0..snapshot.queues.len()).map(Watcher::Leaf).collect(),
-            ruled_out: vec![false; snapshot.candidates.len()],
+            ruled_out: FixedBitSet::with_capacity(snapshot.candidates.len()),
             parked: Parked::default(),
         };
         ready.line_up_replicas(round);
@@ -90,6 +95,7 @@ impl<'a> ReadyQueue<'a> {
     fn line_up_replicas(&mut self, round: &Round) {
         let mut last_of_shape: Vec<Option<u32>> = vec![None; round.classes.shape_count];
         for ask in 0..self.leaves.asks.len() {
+            self.prefetch(round, ask + ASKS_AHEAD);
             let class = round.classes.of(self.leaves.asks[ask].candidate);
             let mut last = None;
             if class.alone.is_none() && !self.candidate(ask).in_gang {
@@ -170,6 +176,14 @@ impl<'a> ReadyQueue<'a> {
 
     fn candidate(&self, ask: AskId) -> &'a Candidate<'a> {
         self.rules.candidate(self.leaves.asks[ask].candidate)
+    }
+
+    fn prefetch(&self, round: &Round, ask: AskId) {
+        if let Some(&Ask { candidate: id, .. }) = self.leaves.asks.get(ask) {
+            prefetch(self.rules.candidate(id));
+            prefetch(round.classes.of(id));
+            prefetch(&round.transaction.all_remaining()[id]);
+        }
     }
 
     /// Puts an ask in line.
@@ -258,6 +272,7 @@ impl<'a> ReadyQueue<'a> {
         reservations: &mut Reservations,
     ) -> Result<Option<Witness>> {
         let ask = self.leaves.asks[id];
+        self.prefetch(round, id + 1);
         let leader = round.units.leader(ask.candidate);
         if is_met(round, reservations, ask) {
             if let Some(next) = self.next_replica[id] {
@@ -285,7 +300,7 @@ impl<'a> ReadyQueue<'a> {
                         self.parked.add(round, id, ask.candidate, blocker)?;
                     }
                 }
-                Readiness::Never => self.ruled_out[leader] = true,
+                Readiness::Never => self.ruled_out.insert(leader),
             }
         }
         self.leaves.set_in_line(id, false);

@@ -53,10 +53,10 @@ impl<'a, 'r> Explainer<'a, 'r> {
         // Candidates of one kind are refused by the same nodes, and so is the whole of a gang.
         let kind = |id| {
             let leader = units.leader(id);
-            (classes.of(leader).as_nodes_see_it(), rules.candidate(id).in_gang.then_some(leader))
+            classes.of(leader).as_nodes_see_it(rules.candidate(id).in_gang.then_some(leader))
         };
         let mut entries: Vec<_> = entries.map(|(id, pending)| (kind(id), id, pending)).collect();
-        entries.sort_unstable_by_key(|&(kind, id, _)| (kind, id));
+        entries.sort_by_key(|&(kind, ..)| kind);
         for alike in entries.chunk_by_mut(|a, b| a.0 == b.0) {
             let mut cause = None;
             let mut of_gang = None;

@@ -9,7 +9,7 @@ use super::victims::Victim;
 use crate::resources::{ResourceId, Resources};
 use crate::rules::Rules;
 use crate::snapshot::QueueId;
-use crate::state::Transaction;
+use crate::state::{LessUrgent, Transaction};
 
 /// The taker must not have been charged yet.
 #[derive(Clone, Copy)]
@@ -34,21 +34,26 @@ pub struct Standing<'s> {
     rules: &'s Rules<'s>,
     transaction: &'s Transaction<'s>,
     victim: &'s Victim,
-    left_out: Resources,
+    less_urgent: LessUrgent<'s>,
+    is_in_place: bool,
 }
 
 impl<'s> Standing<'s> {
     pub fn of(rules: &'s Rules<'s>, transaction: &'s Transaction<'s>, victim: &'s Victim) -> Self {
-        let mut left_out = transaction.less_urgent(victim.leaf, victim.priority);
-        if victim.is_in_place(transaction) {
-            left_out.add(&victim.held);
+        let less_urgent = transaction.standings().less_urgent(victim.leaf, victim.urgency);
+        Self {
+            rules,
+            transaction,
+            victim,
+            less_urgent,
+            is_in_place: victim.is_in_place(transaction),
         }
-        Self { rules, transaction, victim, left_out }
     }
 
     fn amount(&self, queue: QueueId, resource: ResourceId) -> u64 {
-        let held = self.transaction.ledger().held_by_queue(queue);
-        held.get(resource).saturating_sub(self.left_out.get(resource))
+        let held = self.transaction.ledger().held_by_queue(queue).get(resource);
+        let own = if self.is_in_place { self.victim.held.get(resource) } else { 0 };
+        held.saturating_sub(self.less_urgent.get(resource)).saturating_sub(own)
     }
 
     pub fn is_within(&self, queue: QueueId) -> bool {
@@ -109,7 +114,8 @@ impl Judge<'_> {
         let Self { rules, settings, taker, .. } = *self;
         let may_use = |ground| taker.may_use(settings, ground);
         let Some(branch) = parting.branch else {
-            let outranks = may_use(Ground::Priority) && taker.priority > victim.priority;
+            let outranks =
+                may_use(Ground::Priority) && taker.urgency.priority > victim.urgency.priority;
             return outranks.then_some(Ground::Priority);
         };
         let own = taker.path[parting.shared_levels];
@@ -133,9 +139,10 @@ impl Judge<'_> {
         let ledger = self.transaction.ledger();
         let mut with_taker = ledger.held_by_queue(own).clone();
         with_taker.add(self.taker.unit.asked);
-        let of_victim = ledger.held_by_queue(branch).minus(&standing.left_out);
+        let of_victim =
+            ledger.held_by_queue(branch).ids().map(|id| (id, standing.amount(branch, id)));
         let own = calculator.key(with_taker.iter(), snapshot.queues[own].weight);
-        let other = calculator.key(of_victim.iter(), snapshot.queues[branch].weight);
+        let other = calculator.key(of_victim, snapshot.queues[branch].weight);
         calculator.compare(&own, &other).is_le()
     }
 
@@ -155,7 +162,7 @@ impl Judge<'_> {
     /// Whether the taker is within the guarantee of any of its queues, as MOVE requires.
     pub fn may_move(&self) -> bool {
         let Self { rules, taker, transaction, .. } = *self;
-        taker.within.any() || taker.within_on(rules, transaction, &Resources::default()).any()
+        taker.within.any() || taker.within_now(rules, transaction).any()
     }
 
     /// Whether more victims from the queues beside its own could bring the taker within an ancestor's
@@ -170,14 +177,12 @@ impl Judge<'_> {
     /// Victims only ever bring a taker within, so what held at its turn needs no second look.
     fn is_within(&self, level: usize) -> bool {
         let Self { rules, taker, transaction, .. } = *self;
-        taker.within.has(level)
-            || taker.within_on(rules, transaction, &Resources::default()).has(level)
+        taker.within.has(level) || taker.within_now(rules, transaction).has(level)
     }
 
     fn is_within_at_standing(&self, level: usize) -> bool {
         let Self { rules, taker, transaction, .. } = *self;
-        let less_urgent = || transaction.less_urgent(taker.leaf, taker.priority);
         taker.within_at_standing.has(level)
-            || taker.within_on(rules, transaction, &less_urgent()).has(level)
+            || taker.within_at_standing_now(rules, transaction).has(level)
     }
 }

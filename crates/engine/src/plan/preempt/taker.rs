@@ -7,10 +7,10 @@ use super::obstacle::OFTEN;
 use super::settings::Settings;
 use crate::constraints::Demand;
 use crate::plan::round::Round;
-use crate::resources::Resources;
+use crate::resources::ResourceId;
 use crate::rules::Rules;
 use crate::snapshot::{ApplicationId, CandidateId, QueueId};
-use crate::state::Transaction;
+use crate::state::{Transaction, Urgency};
 
 /// A gang counts as its most restricted member.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,7 +42,7 @@ pub struct Taker<'a> {
     pub leaf: QueueId,
     /// From the top down to its leaf.
     pub path: SmallVec<[QueueId; 4]>,
-    pub priority: i32,
+    pub urgency: Urgency,
     pub restriction: Restriction,
     /// Its leaf holds less urgent work, and it may evict that.
     pub outranks_own_work: bool,
@@ -56,11 +56,11 @@ impl<'a> Taker<'a> {
         let Round { rules, units, .. } = *round;
         let unit = units.of(id);
         let leaf = rules.leaf_of(id);
-        let priority = round.transaction.urgency_of(id);
-        let less_urgent = round.transaction.less_urgent(leaf, priority);
+        let urgency = round.transaction.standings().urgency_of(id);
+        let less_urgent = round.transaction.standings().less_urgent(leaf, urgency);
         let restrictions = unit.containers.chunk_by(|a, b| a == b).map(|same| {
             let member = rules.candidate(same[0]);
-            match member.message.never_preempts {
+            match member.never_preempts {
                 true => Restriction::NeverPreempts,
                 false if member.times_evicted >= OFTEN => Restriction::OftenEvicted,
                 false => Restriction::None,
@@ -74,7 +74,7 @@ impl<'a> Taker<'a> {
             application: rules.candidate(id).application,
             leaf,
             path,
-            priority,
+            urgency,
             restriction: restrictions.max().unwrap_or(Restriction::None),
             outranks_own_work: false,
             within: Levels::default(),
@@ -82,8 +82,8 @@ impl<'a> Taker<'a> {
         };
         taker.outranks_own_work =
             taker.may_use(settings, Ground::Priority) && !less_urgent.is_zero();
-        taker.within = taker.within_on(rules, &round.transaction, &Resources::default());
-        taker.within_at_standing = taker.within_on(rules, &round.transaction, &less_urgent);
+        taker.within = taker.within_now(rules, &round.transaction);
+        taker.within_at_standing = taker.within_at_standing_now(rules, &round.transaction);
         taker
     }
 
@@ -101,20 +101,21 @@ impl<'a> Taker<'a> {
         self.within.any() || (self.outranks_own_work && self.within_at_standing.any())
     }
 
-    /// Where it is within the guarantee, on what the queues hold less `left_out`.
-    pub fn within_on(
-        &self,
-        rules: &Rules,
-        transaction: &Transaction,
-        left_out: &Resources,
-    ) -> Levels {
+    /// [`Self::within`], with the victims so far gone.
+    pub fn within_now(&self, rules: &Rules, transaction: &Transaction) -> Levels {
+        self.within_using(rules, |queue, id| transaction.ledger().held_by_queue(queue).get(id))
+    }
+
+    /// Likewise [`Self::within_at_standing`].
+    pub fn within_at_standing_now(&self, rules: &Rules, transaction: &Transaction) -> Levels {
+        let less_urgent = transaction.standings().less_urgent(self.leaf, self.urgency);
         self.within_using(rules, |queue, id| {
-            transaction.ledger().held_by_queue(queue).get(id).saturating_sub(left_out.get(id))
+            transaction.ledger().held_by_queue(queue).get(id).saturating_sub(less_urgent.get(id))
         })
     }
 
     /// A queue that states no guarantee passes on its child's.
-    pub fn within_using(&self, rules: &Rules, used: impl Fn(QueueId, u32) -> u64) -> Levels {
+    pub fn within_using(&self, rules: &Rules, used: impl Fn(QueueId, ResourceId) -> u64) -> Levels {
         let mut levels = Levels::default();
         let mut is_within = false;
         for (level, &queue) in self.path.iter().enumerate().rev() {

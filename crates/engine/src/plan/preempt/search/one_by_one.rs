@@ -98,9 +98,6 @@ impl Search<'_, '_> {
             }
             if let Some((node, subset)) = best {
                 self.keep(&subset.picks)?;
-                for &scope in &self.scopes {
-                    self.shared.prospects.unsettle(scope, node);
-                }
                 return self.place_and_rehome(wanted.id, node, wanted.moved, &subset.picks);
             }
         }
@@ -128,7 +125,7 @@ impl Search<'_, '_> {
         }
         let last = self.picks.iter().rev().take(LAST_VICTIMS);
         let members = last.flat_map(|pick| &self.victims.all[pick.victim].members);
-        let nodes = members.filter_map(|it| self.round.transaction.allocation(it.entry).node);
+        let nodes = members.filter_map(|member| member.node);
         for node in nodes.collect::<Vec<_>>() {
             if let Some(room) = self.room_on(id, node)? {
                 return Ok(Some(room));
@@ -280,19 +277,28 @@ impl Search<'_, '_> {
             let Some(node) = next else { return Ok(true) };
             self.looks += 1;
 
-            // Entries are left alone while a move is being tried out, since most such tries fail.
-            if moved.is_none() {
-                let comes_later =
-                    self.shared.prospects.correct(self.round, self.victims, scope, node);
-                if !self.is_fresh() {
-                    self.shared.prospects.unsettle(scope, node);
-                }
-                if comes_later && cursor.follows_the_index() {
-                    continue;
-                }
+            if moved.is_none()
+                && !self.shared.prospects.is_in_its_place(self.round, self.victims, scope, node)
+                && self.correct(scope, node)
+                && cursor.follows_the_index()
+            {
+                continue;
             }
+            let failed_before = scan.failed.len();
             self.try_node(scan, wanted, node)?;
+            // Entries are left alone while a move is being tried out, since most such tries fail.
+            if moved.is_none() && scan.failed.len() > failed_before {
+                self.correct(scope, node);
+            }
         }
+    }
+
+    /// Returns whether the node now comes later in the order.
+    fn correct(&mut self, scope: Scope, node: NodeId) -> bool {
+        if !self.is_fresh() {
+            self.shared.prospects.unsettle(scope, node);
+        }
+        self.shared.prospects.correct(self.round, self.victims, scope, node)
     }
 
     fn try_node(&mut self, scan: &mut Scan, wanted: Wanted, node: NodeId) -> Result<()> {
@@ -307,6 +313,7 @@ impl Search<'_, '_> {
             |&id: &VictimId| lacked.ids().any(|it| victims.held_on(id, node).get(it) > 0);
         let choices = self.choices(
             victims.on_nodes[node].iter().copied().filter(holds_some),
+            &lacked,
             wanted.with_moves,
         )?;
         let bound = scan.best.as_ref().map(|(_, subset)| subset.loss);
@@ -364,7 +371,7 @@ impl Search<'_, '_> {
         }
         self.looks += looks;
         self.round.budget.spend(8 * looks)?;
-        self.put_in_order(&mut choices);
+        self.put_in_order(&mut choices, &shortfall);
         Ok(choices)
     }
 

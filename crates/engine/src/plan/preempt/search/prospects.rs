@@ -15,7 +15,7 @@ use crate::placement::{EVERY_NODE, FEW_NODES};
 use crate::plan::preempt::grounds::Standing;
 use crate::plan::preempt::obstacle::Obstacle;
 use crate::plan::preempt::taker::Taker;
-use crate::plan::preempt::victims::{Excess, Loss, Victim, Victims, ranks};
+use crate::plan::preempt::victims::{Excess, Loss, Victim, VictimId, Victims, ranks};
 use crate::plan::round::Round;
 use crate::resources::Resources;
 use crate::snapshot::{CandidateId, Locality, NodeId, POOL, QueueId, sorted_set};
@@ -41,7 +41,8 @@ pub enum Scope {
 
 impl Scope {
     pub fn all_for(taker: &Taker, has_a_ground_outside: bool) -> SmallVec<[Self; 2]> {
-        let Taker { leaf, priority, .. } = *taker;
+        let leaf = taker.leaf;
+        let priority = taker.urgency.priority;
         let and_borrowers = has_a_ground_outside || taker.within_at_standing.any();
         let own =
             taker.outranks_own_work.then_some(Self::LessUrgent { leaf, priority, and_borrowers });
@@ -56,7 +57,7 @@ impl Scope {
             _ if victim.protection.is_some() => false,
             Self::Unprotected => true,
             Self::LessUrgent { leaf, priority, .. } if victim.leaf == leaf => {
-                victim.priority < priority
+                victim.urgency.priority < priority
             }
             Self::LessUrgent { and_borrowers, .. } => and_borrowers && borrows(),
             Self::Borrowers => borrows(),
@@ -81,6 +82,8 @@ impl Scope {
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Entry {
+    first: Option<VictimId>,
+    /// That victim's.
     rank: Loss,
     capacity: FreeCapacity,
 }
@@ -164,25 +167,37 @@ impl AllProspects {
         let groups = round.classes.groups.masks_of_node.get(node).copied().unwrap_or(EVERY_NODE);
         if scope == Scope::Preemptible {
             let room = room_beside_the_fixed(round, victims, node);
-            return Entry {
-                rank: Loss::default(),
-                capacity: self.indexed.capacity(|id| room.get(id), groups),
-            };
+            let capacity = self.indexed.capacity(|id| room.get(id), groups);
+            return Entry { capacity, ..Entry::default() };
         }
         let later = round.transaction.ledger().node(View::Later, node);
         let mut staying = later.held.clone();
-        let mut first: Option<&Loss> = None;
+        let mut first = None;
         for &id in &victims.on_nodes[node] {
             if scope.includes(round, &victims.all[id]) {
                 staying.subtract(victims.held_on(id, node));
-                first = first.into_iter().chain([&self.ranks[id]]).min();
+                first = first.into_iter().chain([id]).min_by_key(|&id| &self.ranks[id]);
             }
         }
         // A node in no group is never offered.
         let room = later.capacity.minus(&staying);
         let capacity =
             self.indexed.capacity(|id| room.get(id), if first.is_some() { groups } else { 0 });
-        Entry { rank: first.copied().unwrap_or_default(), capacity }
+        Entry { first, rank: first.map(|id| self.ranks[id]).unwrap_or_default(), capacity }
+    }
+
+    /// Whether the victim that gives a node its place is still one of the scope.
+    pub fn is_in_its_place(
+        &self,
+        round: &Round,
+        victims: &Victims,
+        scope: Scope,
+        node: NodeId,
+    ) -> bool {
+        let Some(prospects) = self.by_scope.get(&scope.without_priority()) else { return false };
+        let first =
+            prospects.nodes.binary_search(&node).ok().and_then(|it| prospects.entries[it].first);
+        first.is_some_and(|id| prospects.scope.includes(round, &victims.all[id]))
     }
 
     /// Brings a node's entry up to date. Returns whether it now comes later in the order.
@@ -308,8 +323,8 @@ fn nodes_of(round: &Round, victims: &Victims, scope: Scope) -> Vec<NodeId> {
     };
     let own = victims.in_leaves[leaf].iter().map(|&id| &victims.all[id]);
     let members =
-        own.filter(|victim| victim.priority < priority).flat_map(|victim| &victim.members);
-    let used = members.filter_map(|member| round.transaction.allocation(member.entry).node);
+        own.filter(|victim| victim.urgency.priority < priority).flat_map(|victim| &victim.members);
+    let used = members.filter_map(|member| member.node);
     sorted_set(used.filter(is_open))
 }
 

@@ -53,7 +53,7 @@ impl Reach {
             path: _,
             unit,
             leaf,
-            priority,
+            urgency,
             restriction,
             outranks_own_work,
             within,
@@ -68,7 +68,7 @@ impl Reach {
         Self {
             queue: if leaf_matters { leaf } else { queue.parent },
             queue_priority: queue.priority,
-            priority: outranks_own_work.then_some(priority),
+            priority: outranks_own_work.then_some(urgency.priority),
             within,
             within_at_standing,
             restriction,

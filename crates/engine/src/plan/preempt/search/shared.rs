@@ -30,7 +30,7 @@ pub struct Effort {
 impl Effort {
     pub fn for_each_of(containers: usize) -> Self {
         let each = |in_all: usize| in_all / containers.max(1);
-        Self { nodes: each(16_384).clamp(2, 64), trials: each(65_536).clamp(4, 4096) }
+        Self { nodes: each(16_384).clamp(1, 64), trials: each(65_536).clamp(4, 4096) }
     }
 
     /// Enough to be worth trying sets for a whole unit.

@@ -9,7 +9,7 @@ use super::Search;
 use super::trial::{Mark, Pick};
 use crate::error::Result;
 use crate::plan::preempt::obstacle::Obstacle;
-use crate::plan::preempt::victims::{Loss, Tally, VictimId};
+use crate::plan::preempt::victims::{Loss, Tally, VictimId, size_in_shares};
 use crate::resources::Resources;
 use crate::snapshot::{CandidateId, NodeId};
 use crate::state::{Account, View};
@@ -66,12 +66,15 @@ struct Descent<'d> {
 struct Branch {
     choice: usize,
     before: Mark,
-    tally: Tally,
+    so_far: SoFar,
 }
 
-enum Step {
-    Deeper(Tally),
-    Passed,
+/// What the picks on the way down come to.
+#[derive(Clone)]
+struct SoFar {
+    tally: Tally,
+    /// What the node or limit must still be freed of.
+    shortfall: Resources,
 }
 
 impl Search<'_, '_> {
@@ -79,6 +82,7 @@ impl Search<'_, '_> {
     pub(super) fn choices(
         &mut self,
         ids: impl Iterator<Item = VictimId>,
+        shortfall: &Resources,
         with_moves: bool,
     ) -> Result<Vec<Choice>> {
         let mut choices = Vec::new();
@@ -89,7 +93,7 @@ impl Search<'_, '_> {
         }
         self.looks += looks;
         self.round.budget.spend(STEPS_PER_JUDGEMENT * looks)?;
-        self.put_in_order(&mut choices);
+        self.put_in_order(&mut choices, shortfall);
         Ok(choices)
     }
 
@@ -116,17 +120,20 @@ impl Search<'_, '_> {
         }
     }
 
-    pub(super) fn put_in_order(&self, choices: &mut Vec<Choice>) {
+    /// The cheapest first, except for size: the largest that the `shortfall` takes whole comes first,
+    /// so that the first answer has few victims and little to spare.
+    pub(super) fn put_in_order(&self, choices: &mut Vec<Choice>, shortfall: &Resources) {
         if choices.iter().all(|choice| choice.is_deferred) {
             choices.clear();
         }
+        let needed = size_in_shares(self.round.rules, shortfall);
         choices.sort_unstable_by(|a, b| {
             let closest_first =
                 || if a.is_deferred { b.loss.tier.cmp(&a.loss.tier) } else { Ordering::Equal };
             (a.is_deferred.cmp(&b.is_deferred))
                 .then(a.pick.is_moved.cmp(&b.pick.is_moved))
                 .then_with(closest_first)
-                .then_with(|| a.loss.cmp(&b.loss))
+                .then_with(|| a.loss.compare_for(needed, &b.loss))
         });
     }
 
@@ -167,12 +174,8 @@ impl Search<'_, '_> {
     fn held_from(&self, need: Need, choices: &[Choice]) -> Vec<Resources> {
         let mut held_from = vec![Resources::default(); choices.len() + 1];
         for (position, choice) in choices.iter().enumerate().rev() {
-            let id = choice.pick.victim;
             held_from[position] = held_from[position + 1].clone();
-            held_from[position].add(match need {
-                Need::Node { node, .. } => self.victims.held_on(id, node),
-                Need::Limit(_) | Need::WholeUnit => &self.victims.all[id].held,
-            });
+            held_from[position].add(self.held_for(need, choice.pick.victim));
         }
         held_from
     }
@@ -182,30 +185,33 @@ impl Search<'_, '_> {
         let count = descent.choices.len();
         descent.free_steps = if descent.bound.is_none() { 3 * count } else { count };
         let mut branches: Vec<Branch> = Vec::new();
-        let mut tally = Tally::default();
+        let mut so_far =
+            SoFar { tally: Tally::default(), shortfall: self.shortfall_of(descent.need) };
         let mut next = 0;
         let mut has_passed_one = true;
         while descent.free_steps + self.trials_left > 0 {
-            if next == count || (has_passed_one && !self.could_be_met(descent, next)?) {
+            if next == count
+                || (has_passed_one && !self.could_be_met(descent, next, &so_far.shortfall)?)
+            {
                 let Some(branch) = branches.pop() else { break };
                 self.roll_back(branch.before);
                 if descent.bound.is_some() {
                     descent.free_steps = 0;
                 }
-                tally = branch.tally;
+                so_far = branch.so_far;
                 next = self.next_unlike(descent, branch.choice);
                 has_passed_one = true;
                 continue;
             }
             let before = self.mark();
-            match self.step(descent, next, &tally)? {
-                Step::Deeper(deeper) => {
-                    branches.push(Branch { choice: next, before, tally });
-                    tally = deeper;
+            match self.step(descent, next, &so_far)? {
+                Some(deeper) => {
+                    branches.push(Branch { choice: next, before, so_far });
+                    so_far = deeper;
                     next += 1;
                     has_passed_one = false;
                 }
-                Step::Passed => {
+                None => {
                     self.roll_back(before);
                     next = self.next_unlike(descent, next);
                     has_passed_one = true;
@@ -223,48 +229,75 @@ impl Search<'_, '_> {
         }
     }
 
-    /// Adds one choice to those on the way down. The caller rolls it back unless the way leads deeper.
-    fn step(&mut self, descent: &mut Descent, position: usize, tally: &Tally) -> Result<Step> {
+    /// Adds one choice to those on the way down. On None the way ends here, and the caller rolls it back.
+    fn step(
+        &mut self,
+        descent: &mut Descent,
+        position: usize,
+        so_far: &SoFar,
+    ) -> Result<Option<SoFar>> {
         let Choice { pick, loss, .. } = descent.choices[position];
-        if !self.is_in_place(pick.victim) || !self.helps(descent.need, pick.victim) {
-            return Ok(Step::Passed);
+        if !self.is_in_place(pick.victim) || !self.helps(descent, pick.victim, &so_far.shortfall) {
+            return Ok(None);
         }
-        let mut tally = tally.clone();
+        let mut tally = so_far.tally.clone();
         tally.add(self.round.rules, &self.victims.all[pick.victim], loss);
         if descent.bound.is_some_and(|bound| tally.loss() >= bound) {
             descent.outcome.was_bounded = true;
-            return Ok(Step::Passed);
+            return Ok(None);
         }
         self.pay(descent);
         let first_new = self.picks.len();
         if let Err(obstacle) = self.pick(pick)? {
             self.note(obstacle);
-            return Ok(Step::Passed);
+            return Ok(None);
         }
         if self.is_met(descent.need)? {
             self.record(descent)?;
-            return Ok(Step::Passed);
+            return Ok(None);
         }
         let first_judged = descent.start.picks.max(first_new.saturating_sub(MOST_JUDGED_AGAIN));
-        match self.judge_picks(descent, first_judged, first_new, false)? {
-            Some(_) => Ok(Step::Deeper(tally)),
-            None => Ok(Step::Passed),
+        if self.judge_picks(descent, first_judged, first_new, false)?.is_none() {
+            return Ok(None);
+        }
+        let shortfall = match self.picks.len() - first_new {
+            1 => so_far.shortfall.minus(self.held_for(descent.need, pick.victim)),
+            _ => self.shortfall_of(descent.need),
+        };
+        Ok(Some(SoFar { tally, shortfall }))
+    }
+
+    /// Zero for a need that no amounts describe.
+    fn shortfall_of(&self, need: Need) -> Resources {
+        match need {
+            Need::Node { id, node } => {
+                self.shortfall(Account::Node(node), &self.round.rules.candidate(id).resources)
+            }
+            Need::Limit(Account::Masters(_)) | Need::WholeUnit => Resources::default(),
+            Need::Limit(limit) => self.shortfall(limit, self.taker.unit.asked),
         }
     }
 
-    /// Whether the victim holds something that is still lacking.
-    fn helps(&self, need: Need, id: VictimId) -> bool {
-        let (held, lacked) = match need {
-            Need::Node { id: container, node } => {
-                let asked = &self.round.rules.candidate(container).resources;
-                (self.victims.held_on(id, node), self.lacked(Account::Node(node), asked))
+    /// What a victim holds where the need is.
+    fn held_for(&self, need: Need, id: VictimId) -> &Resources {
+        match need {
+            Need::Node { node, .. } => self.victims.held_on(id, node),
+            Need::Limit(_) | Need::WholeUnit => &self.victims.all[id].held,
+        }
+    }
+
+    /// Whether the victim holds something that may still be lacking. A node's devices can be, though
+    /// enough is free in all.
+    fn helps(&self, descent: &Descent, id: VictimId, shortfall: &Resources) -> bool {
+        let held = self.held_for(descent.need, id);
+        let device =
+            self.round.rules.snapshot.names.device.filter(|&it| descent.lacked.get(it) > 0);
+        match descent.need {
+            Need::Limit(Account::Masters(_)) | Need::WholeUnit => true,
+            Need::Node { .. } | Need::Limit(_) => {
+                shortfall.ids().chain(device).any(|it| held.get(it) > 0)
             }
-            Need::Limit(Account::Masters(_)) | Need::WholeUnit => return true,
-            Need::Limit(limit) => {
-                (&self.victims.all[id].held, self.shortfall(limit, self.taker.unit.asked))
-            }
-        };
-        lacked.ids().any(|resource| held.get(resource) > 0)
+        }
     }
 
     /// The next choice that is not just like this one, which has led wherever they would.
@@ -278,7 +311,7 @@ impl Search<'_, '_> {
 
     fn are_alike(&self, Pick { victim, is_moved }: Pick, other: VictimId) -> bool {
         let [a, b] = [victim, other].map(|id| &self.victims.all[id]);
-        if (a.leaf, a.priority) != (b.leaf, b.priority) || a.held != b.held {
+        if a.leaf != b.leaf || a.urgency.priority != b.urgency.priority || a.held != b.held {
             return false;
         }
         let snapshot = self.round.rules.snapshot;
@@ -309,26 +342,24 @@ impl Search<'_, '_> {
     }
 
     /// Whether the need would be met if all the choices from a position on made way.
-    fn could_be_met(&mut self, descent: &mut Descent, position: usize) -> Result<bool> {
-        let shortfall = match descent.need {
-            Need::Node { id, node } => {
-                self.shortfall(Account::Node(node), &self.round.rules.candidate(id).resources)
+    fn could_be_met(
+        &mut self,
+        descent: &Descent,
+        position: usize,
+        shortfall: &Resources,
+    ) -> Result<bool> {
+        if !matches!(descent.need, Need::WholeUnit) {
+            return Ok(descent.held_from[position].covers(shortfall));
+        }
+        let before = self.mark();
+        for choice in &descent.choices[position..] {
+            if self.is_in_place(choice.pick.victim) {
+                self.remove(Pick { is_moved: false, ..choice.pick })?;
             }
-            Need::Limit(Account::Masters(_)) => return Ok(true),
-            Need::Limit(limit) => self.shortfall(limit, self.taker.unit.asked),
-            Need::WholeUnit => {
-                let before = self.mark();
-                for choice in &descent.choices[position..] {
-                    if self.is_in_place(choice.pick.victim) {
-                        self.remove(Pick { is_moved: false, ..choice.pick })?;
-                    }
-                }
-                let is_met = self.is_met(Need::WholeUnit)?;
-                self.roll_back(before);
-                return Ok(is_met);
-            }
-        };
-        Ok(descent.held_from[position].covers(&shortfall))
+        }
+        let is_met = self.is_met(Need::WholeUnit)?;
+        self.roll_back(before);
+        Ok(is_met)
     }
 
     /// Keeps the picks of this descent as the cheapest, if they are that and lawful.
@@ -370,7 +401,6 @@ impl Search<'_, '_> {
             descent.outcome.cheapest = Some(Subset { picks, loss });
         }
         descent.outcome.was_bounded = true;
-        descent.free_steps = 0;
         Ok(())
     }
 

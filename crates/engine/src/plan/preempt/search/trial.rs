@@ -169,7 +169,10 @@ impl Search<'_, '_> {
                 continue;
             }
             let smallest = self.smallest_picks.entry(victim.leaf).or_default();
-            match smallest.iter_mut().find(|other| all[**other].priority == victim.priority) {
+            match smallest
+                .iter_mut()
+                .find(|other| all[**other].urgency.priority == victim.urgency.priority)
+            {
                 Some(other) if victim.is_smaller_than(&all[*other]) => *other = id,
                 Some(_) => {}
                 None => smallest.push(id),

@@ -74,7 +74,7 @@ impl Search<'_, '_> {
         }
         self.looks += seen.len();
         self.round.budget.spend(8 * seen.len())?;
-        self.put_in_order(&mut choices);
+        self.put_in_order(&mut choices, self.taker.unit.asked);
         Ok(Some(choices))
     }
 
@@ -82,8 +82,7 @@ impl Search<'_, '_> {
         let unit = self.taker.unit;
         let members =
             choices.iter().flat_map(|choice| &self.victims.all[choice.pick.victim].members);
-        let nodes =
-            members.filter_map(|member| self.round.transaction.allocation(member.entry).node);
+        let nodes = members.filter_map(|member| member.node);
         let mut lacked = Resources::default();
         for account in nodes.map(Account::Node).chain(self.lacking_limits()) {
             lacked.merge(&self.lacked(account, unit.asked), u64::max);
@@ -140,8 +139,7 @@ impl Search<'_, '_> {
         };
         let leaving = self.picks.iter().filter(|pick| !self.is_in_place(pick.victim));
         let members = leaving.flat_map(|pick| &self.victims.all[pick.victim].members);
-        let cleared: BTreeSet<_> =
-            members.map(|it| self.round.transaction.allocation(it.entry).node).collect();
+        let cleared: BTreeSet<_> = members.map(|member| member.node).collect();
         let others = room.iter().filter(|allocation| !cleared.contains(&allocation.node));
         let others: Allocations = others.copied().collect();
         let requests: Vec<_> = others.iter().map(|allocation| allocation.request).collect();

@@ -1,6 +1,6 @@
 //! What evicting some victims costs. `docs/over-time.md` has the criteria under the same numbers.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 
 use super::Victim;
 use crate::fraction::fraction;
@@ -55,11 +55,23 @@ pub(super) struct TieBreak {
 }
 
 impl Loss {
+    /// Like `cmp`, but of those that lose no more than is `needed`, the larger comes first.
+    pub fn compare_for(&self, needed: u64, other: &Self) -> Ordering {
+        let by_size = || match (self.size, other.size) {
+            (own, others) if own.min(others) > 0 && own.max(others) <= needed => others.cmp(&own),
+            (own, others) => own.cmp(&others),
+        };
+        (self.tier.cmp(&other.tier))
+            .then(self.urgency.cmp(&other.urgency))
+            .then_with(by_size)
+            .then_with(|| self.tie.cmp(&other.tie))
+    }
+
     /// Of one victim, leaving aside how far over its queues and its application are.
     pub(super) fn of(victim: &Victim) -> Self {
         Self {
             tier: Tier { has_master: victim.has_master && victim.has_started, ..Tier::default() },
-            urgency: victim.urgency,
+            urgency: victim.smaller_priorities,
             size: victim.size,
             tie: TieBreak {
                 is_tied: victim.is_tied,
@@ -92,7 +104,7 @@ impl Tally {
         loss.tier.has_master |= own.tier.has_master;
         loss.tier.kinship = loss.tier.kinship.max(own.tier.kinship);
         loss.urgency = loss.urgency.max(own.urgency);
-        loss.size = shares(rules, &self.lost).sum();
+        loss.size = size_in_shares(rules, &self.lost);
         loss.tie = loss.tie.max(own.tie);
     }
 
@@ -103,6 +115,10 @@ impl Tally {
     pub fn loss(&self) -> Loss {
         self.loss.unwrap_or_default()
     }
+}
+
+pub fn size_in_shares(rules: &Rules, amounts: &Resources) -> u64 {
+    shares(rules, amounts).sum()
 }
 
 /// Of the cluster, in each shared resource that it has.

@@ -3,6 +3,8 @@
 mod loss;
 mod ranking;
 
+use std::collections::BTreeSet;
+
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
@@ -11,10 +13,11 @@ use super::settings::Settings;
 use crate::error::Result;
 use crate::plan::round::Round;
 use crate::resources::Resources;
+use crate::rules::Rules;
 use crate::snapshot::time::{NEVER, Nanos};
 use crate::snapshot::{ApplicationId, GangId, NodeId, QueueId, Target};
-use crate::state::{EntryId, Status, Transaction};
-pub use loss::{Excess, Loss, Tally, Tier};
+use crate::state::{Allocation, EntryId, Status, Transaction, Urgency};
+pub use loss::{Excess, Loss, Tally, Tier, size_in_shares};
 pub use ranking::ranks;
 
 /// A victim with its rank, in the lists of its node, leaf and limits.
@@ -26,19 +29,21 @@ pub type VictimId = usize;
 #[derive(Clone, Copy)]
 pub struct Member {
     pub entry: EntryId,
+    pub node: Option<NodeId>,
     /// While it is in its place.
     pub status: Status,
 }
 
 /// One container, or all that a gang has.
+#[derive(Default)]
 pub struct Victim {
     pub members: SmallVec<[Member; 1]>,
     pub held: Resources,
     pub application: ApplicationId,
     pub leaf: QueueId,
-    pub priority: i32,
+    pub urgency: Urgency,
     /// How many smaller priorities there are among its leaf's running victims.
-    urgency: u32,
+    smaller_priorities: u32,
     /// The sum of its shares of the cluster, and the largest.
     size: u64,
     dominant_share: u64,
@@ -82,8 +87,8 @@ impl Victim {
             held: request.resources.clone(),
             application: request.application,
             leaf: snapshot.leaf_of(request),
-            priority: round.transaction.urgency_of(allocation.request),
-            urgency: 0,
+            urgency: round.transaction.standings().urgency_of(allocation.request),
+            smaller_priorities: 0,
             size: 0,
             dominant_share: 0,
             has_master: request.master,
@@ -96,6 +101,14 @@ impl Victim {
             times_evicted: request.times_evicted,
             started: container.map_or(NEVER, |container| container.started),
             protection,
+        }
+    }
+
+    /// One that has not started loses nothing.
+    fn weigh(&mut self, rules: &Rules) {
+        for share in loss::shares(rules, &self.held).filter(|_| self.has_started) {
+            self.size += share;
+            self.dominant_share = self.dominant_share.max(share);
         }
     }
 
@@ -141,52 +154,44 @@ impl<'a> Victims<'a> {
         for id in 0..victims.all.len() {
             victims.list(round, id);
         }
-        victims.weigh(round);
+        victims.count_smaller_priorities(snapshot.queues.len());
         victims.group_by_application(round);
         Ok(victims)
     }
 
     fn list(&mut self, round: &Round<'a>, id: VictimId) {
+        self.all[id].weigh(round.rules);
         let victim = &self.all[id];
+        if victim.has_master {
+            self.by_application.entry(victim.application).or_default();
+        }
         self.in_leaves[victim.leaf].push(id);
         for member in &victim.members {
-            let allocation = round.transaction.allocation(member.entry);
-            let Some(node) = allocation.node else { continue };
+            let Some(node) = member.node else { continue };
             if self.on_nodes[node].last() != Some(&id) {
                 self.on_nodes[node].push(id);
             }
             if victim.members.len() > 1 {
-                let held = &round.rules.candidate(allocation.request).resources;
+                let request = round.transaction.allocation(member.entry).request;
+                let held = &round.rules.candidate(request).resources;
                 self.parts_of_gangs.entry((id, node)).or_default().add(held);
             }
         }
     }
 
-    /// Sets what each would cost. Those that have not started cost nothing.
-    fn weigh(&mut self, round: &Round) {
-        for ids in &self.in_leaves {
-            let counts = |victim: &&Victim| victim.has_started && victim.protection.is_none();
-            let evictable = ids.iter().map(|&id| &self.all[id]).filter(counts);
-            let priorities: HashSet<_> = evictable.map(|victim| victim.priority).collect();
-            let mut priorities = Vec::from_iter(priorities);
-            priorities.sort_unstable();
-            for &id in ids {
-                let victim = &mut self.all[id];
-                if victim.has_started {
-                    victim.urgency = priorities.partition_point(|&it| it < victim.priority) as u32;
-                    for share in loss::shares(round.rules, &victim.held) {
-                        victim.size += share;
-                        victim.dominant_share = victim.dominant_share.max(share);
-                    }
-                }
-            }
+    fn count_smaller_priorities(&mut self, queues: usize) {
+        let mut priorities = vec![BTreeSet::new(); queues];
+        for victim in self.all.iter().filter(|it| it.has_started && it.protection.is_none()) {
+            priorities[victim.leaf].insert(victim.urgency.priority);
+        }
+        let priorities: Vec<_> = priorities.into_iter().map(Vec::from_iter).collect();
+        for victim in self.all.iter_mut().filter(|victim| victim.has_started) {
+            let is_smaller = |&other: &i32| other < victim.urgency.priority;
+            victim.smaller_priorities = priorities[victim.leaf].partition_point(is_smaller) as u32;
         }
     }
 
     fn group_by_application(&mut self, round: &Round) {
-        for victim in self.all.iter().filter(|victim| victim.has_master) {
-            self.by_application.entry(victim.application).or_default();
-        }
         if self.by_application.is_empty() {
             return;
         }
@@ -223,26 +228,47 @@ fn gather<'a>(
     let holds_room = |&entry: &EntryId| {
         matches!(transaction.status(entry), Status::Running | Status::Granted | Status::Promised)
     };
-    let mut entries: Vec<_> = (0..transaction.entry_count()).filter(holds_room).collect();
+    let entries: Vec<_> = (0..transaction.entry_count()).filter(holds_room).collect();
     round.budget.call.reserve(entries.len() * BYTES_PER_MEMBER)?;
-    entries.sort_by_cached_key(|&entry| transaction.allocation(entry).node);
+    let ids = number_by_node(round, &entries, by_gang);
 
-    let mut all = Vec::<Victim>::with_capacity(entries.len());
-    for (index, entry) in entries.into_iter().enumerate() {
-        round.budget.call.tick(index)?;
-        let member = Member { entry, status: transaction.status(entry) };
-        let request = transaction.allocation(entry).request;
+    let mut all = Vec::new();
+    all.resize_with(ids.iter().max().map_or(0, |last| last + 1), Victim::default);
+    for (entry, id) in entries.into_iter().zip(ids) {
+        round.budget.call.tick(entry)?;
+        let Allocation { request, node, .. } = transaction.allocation(entry);
+        let member = Member { entry, node, status: transaction.status(entry) };
         let is_for_a_move = request >= candidates;
         let is_firm = member.status == Status::Promised && (is_for_a_move || firm.contains(&entry));
         let one = Victim::of(round, settings, member, is_firm);
-        let position = match round.rules.candidate(request).gang() {
-            Some(gang) => *by_gang.entry(gang).or_insert(all.len()),
-            None => all.len(),
-        };
-        match all.get_mut(position) {
-            Some(gang) => gang.join(one),
-            None => all.push(one),
+        if round.rules.candidate(request).in_gang && !all[id].members.is_empty() {
+            all[id].join(one);
+        } else {
+            all[id] = one;
         }
     }
     Ok(all)
+}
+
+/// The victim of each entry. A gang is numbered with the node of its first.
+fn number_by_node<'a>(
+    round: &Round<'a>,
+    entries: &[EntryId],
+    by_gang: &mut HashMap<GangId<'a>, VictimId>,
+) -> Vec<VictimId> {
+    let allocation = |position: usize| round.transaction.allocation(entries[position]);
+    let gang_of = |position| round.rules.candidate(allocation(position).request).gang();
+    let is_in_gang: Vec<_> = (0..entries.len()).map(|it| gang_of(it).is_some()).collect();
+    let mut by_node: Vec<_> = (0..entries.len()).collect();
+    by_node.sort_by_cached_key(|&position| allocation(position).node.map(|node| node as u32));
+    let mut ids = vec![0; entries.len()];
+    let mut count = 0;
+    for position in by_node {
+        ids[position] = match is_in_gang[position].then(|| gang_of(position)).flatten() {
+            Some(gang) => *by_gang.entry(gang).or_insert(count),
+            None => count,
+        };
+        count = count.max(ids[position] + 1);
+    }
+    ids
 }

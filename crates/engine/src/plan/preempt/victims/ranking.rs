@@ -8,67 +8,72 @@ use std::cmp::Reverse;
 use super::loss::{Excess, Loss, TieBreak};
 use super::{VictimId, Victims};
 use crate::rules::Rules;
+use crate::snapshot::ROOT;
+
+#[derive(Clone, Copy)]
+struct Ranked {
+    rank: Loss,
+    id: VictimId,
+    dominant_share: u64,
+}
 
 /// By victim.
 pub fn ranks(rules: &Rules, victims: &Victims, excess: &Excess) -> Vec<Loss> {
     let snapshot = rules.snapshot;
-    let mut ranking = Ranking { victims, ranks: victims.all.iter().map(Loss::of).collect() };
-
     let mut by_application = vec![Vec::new(); snapshot.applications.len()];
     for (id, victim) in victims.all.iter().enumerate() {
-        by_application[victim.application].push(id);
+        let ranked = Ranked { rank: Loss::of(victim), id, dominant_share: victim.dominant_share };
+        by_application[victim.application].push(ranked);
     }
-    for (application, ids) in by_application.iter().enumerate() {
-        let weight = snapshot.applications[application].weight;
-        let start = excess.applications[application];
-        ranking.take_turns(ids, start, weight, |tie, share| tie.application_share = share);
+    let mut applications_in = vec![Vec::new(); snapshot.queues.len()];
+    for (id, application) in snapshot.applications.iter().enumerate() {
+        applications_in[application.queue].push(id);
     }
-    if !snapshot.has_queues() {
-        return ranking.ranks;
+    let mut leaves_below = vec![Vec::new(); snapshot.queues.len()];
+    for leaf in (0..snapshot.queues.len()).filter(|&id| !victims.in_leaves[id].is_empty()) {
+        leaves_below[snapshot.path(leaf).last().unwrap_or(leaf)].push(leaf);
     }
 
-    let mut by_top_queue = vec![Vec::new(); snapshot.queues.len()];
-    for (leaf, ids) in victims.in_leaves.iter().enumerate() {
-        let weight = snapshot.queues[leaf].weight;
-        let top = snapshot.path(leaf).last().unwrap_or(leaf);
-        ranking.take_turns(ids, excess.queues[leaf], weight, |tie, excess| {
-            tie.leaf_excess = excess;
-            if top == leaf {
-                tie.branch_excess = excess;
+    let mut ranks = vec![Loss::default(); victims.all.len()];
+    let mut in_branch = Vec::new();
+    for (top, leaves) in leaves_below.into_iter().enumerate() {
+        for leaf in leaves {
+            let start_of_leaf = in_branch.len();
+            for &id in &applications_in[leaf] {
+                let mut own = std::mem::take(&mut by_application[id]);
+                let weight = snapshot.applications[id].weight;
+                take_turns(&mut own, excess.applications[id], weight, |tie| {
+                    &mut tie.application_share
+                });
+                in_branch.append(&mut own);
             }
-        });
-        if top != leaf {
-            by_top_queue[top].extend(ids);
+            if leaf != top {
+                let weight = snapshot.queues[leaf].weight;
+                let own = &mut in_branch[start_of_leaf..];
+                take_turns(own, excess.queues[leaf], weight, |tie| &mut tie.leaf_excess);
+            }
+        }
+        if top != ROOT {
+            let weight = snapshot.queues[top].weight;
+            take_turns(&mut in_branch, excess.queues[top], weight, |tie| &mut tie.branch_excess);
+        }
+        for Ranked { rank, id, .. } in in_branch.drain(..) {
+            ranks[id] = rank;
         }
     }
-    for (top, ids) in by_top_queue.iter().enumerate() {
-        let weight = snapshot.queues[top].weight;
-        ranking
-            .take_turns(ids, excess.queues[top], weight, |tie, excess| tie.branch_excess = excess);
-    }
-    ranking.ranks
+    ranks
 }
 
-struct Ranking<'r> {
-    victims: &'r Victims<'r>,
-    ranks: Vec<Loss>,
-}
-
-impl Ranking<'_> {
-    /// Goes through some victims in their order so far, and `set`s what is left of an excess at each.
-    fn take_turns(
-        &mut self,
-        ids: &[VictimId],
-        mut excess: u64,
-        weight: u32,
-        set: impl Fn(&mut TieBreak, Reverse<u64>),
-    ) {
-        let mut in_order: Vec<_> = ids.iter().map(|&id| (self.ranks[id], id)).collect();
-        in_order.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        for (_, id) in in_order {
-            set(&mut self.ranks[id].tie, Reverse(excess));
-            let share = self.victims.all[id].dominant_share;
-            excess = excess.saturating_sub(share / u64::from(weight.max(1)));
-        }
+/// Sorts some victims by their ranks so far, and sets a `field` of each to what is then left of an excess.
+fn take_turns(
+    victims: &mut [Ranked],
+    mut excess: u64,
+    weight: u32,
+    field: impl Fn(&mut TieBreak) -> &mut Reverse<u64>,
+) {
+    victims.sort_by_key(|victim| victim.rank);
+    for victim in victims {
+        *field(&mut victim.rank.tie) = Reverse(excess);
+        excess = excess.saturating_sub(victim.dominant_share / u64::from(weight.max(1)));
     }
 }
