@@ -18,8 +18,8 @@ pub struct Demand<'d> {
 }
 
 impl<'d> Demand<'d> {
-    pub fn of_one(id: &'d CandidateId, candidate: &'d Candidate) -> Self {
-        let containers = std::slice::from_ref(id);
+    pub fn of_one(candidate: &'d Candidate) -> Self {
+        let containers = std::slice::from_ref(&candidate.number);
         Self { containers, asked: &candidate.resources, has_master: candidate.master }
     }
 }

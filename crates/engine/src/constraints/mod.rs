@@ -57,7 +57,7 @@ impl<'a> Constraints<'a> {
             self.check_filters(id, node)?;
             self.check_room(&ledger.node(View::Now, node), &candidate.resources)?;
         }
-        self.check_limits(ledger, View::Now, Demand::of_one(&id, candidate))?;
+        self.check_limits(ledger, View::Now, Demand::of_one(candidate))?;
         let passed_over = node.filter(|&node| candidate.waits_at(candidate.locality(node, nodes)));
         refuse_if(Reason::WaitingForLocality, passed_over.map(|node| nodes.name(node)))
     }

@@ -12,8 +12,7 @@ use crate::resources::Resources;
 use crate::snapshot::{CandidateId, NodeId};
 use crate::state::{Allocation, Checkpoint, Ledger, Transaction, View};
 
-/// The search gives up after looking at so many nodes, and so many more for each container.
-const MOST_LOOKS: usize = 4096;
+/// Beyond those that the site allows.
 const MOST_LOOKS_PER_CONTAINER: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -79,7 +78,7 @@ impl Placer<'_> {
         containers: &[CandidateId],
         site: Site,
     ) -> Result<Option<Options>> {
-        let looks_left = MOST_LOOKS + MOST_LOOKS_PER_CONTAINER * containers.len();
+        let looks_left = site.most_looks + MOST_LOOKS_PER_CONTAINER * containers.len();
         let mut options = Options { roles: Vec::new(), roles_on: HashMap::default(), looks_left };
         for role in self.classes.roles(containers) {
             // With a node for every container, a role can always go where no other has gone.

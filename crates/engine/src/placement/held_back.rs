@@ -134,7 +134,7 @@ impl<'a> HeldBack<'a> {
     }
 
     fn is_within_limits(&self, ledger: &Ledger, id: CandidateId) -> bool {
-        let demand = Demand::of_one(&id, self.classes.rules.candidate(id));
+        let demand = Demand::of_one(self.classes.rules.candidate(id));
         self.classes.constraints.check_limits(ledger, View::Now, demand).is_ok()
     }
 

@@ -21,5 +21,5 @@ pub use held_back::Blocker;
 pub use least_missing::{FormerNodes, gathered, parts_of};
 pub use node_groups::{EVERY_NODE, FEW_NODES};
 pub use placer::{Allocations, Attempt, Placer};
-pub use site::{Among, Goal, Site};
+pub use site::{Among, Site};
 pub use units::Units;

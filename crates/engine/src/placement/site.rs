@@ -9,6 +9,8 @@ pub struct Site<'s> {
     pub among: Among<'s>,
     pub goal: Goal,
     pub delay: LocalityDelay,
+    /// A gang's search gives up after looking at so many nodes, and some more for each container.
+    pub(super) most_looks: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -41,11 +43,25 @@ pub enum LocalityDelay {
 
 impl<'s> Site<'s> {
     pub fn best(view: View) -> Self {
-        Self { view, among: Among::AllNodes, goal: Goal::Best, delay: LocalityDelay::Obey }
+        Self {
+            view,
+            among: Among::AllNodes,
+            goal: Goal::Best,
+            delay: LocalityDelay::Obey,
+            most_looks: 4096,
+        }
     }
 
     pub fn any(view: View) -> Self {
         Self { goal: Goal::Any(None), ..Self::best(view) }
+    }
+
+    pub fn least_missing() -> Self {
+        Self { goal: Goal::LeastMissing, ..Self::best(View::LastingUnreserved).without_delay() }
+    }
+
+    pub fn in_view(self, view: View) -> Self {
+        Self { view, ..self }
     }
 
     pub fn among(self, among: Among<'s>) -> Self {
@@ -54,6 +70,11 @@ impl<'s> Site<'s> {
 
     pub fn near(self, hint: Option<NodeId>) -> Self {
         Self { goal: Goal::Any(hint), ..self }
+    }
+
+    /// For one of many tries.
+    pub fn briefly(self) -> Self {
+        Self { most_looks: 128, ..self }
     }
 
     pub fn without_delay(self) -> Self {

@@ -23,8 +23,6 @@ pub struct Units<'a> {
     gangs: Vec<Gang>,
     /// By candidate, up to the last that is in a gang.
     gang_of: Vec<Option<u32>>,
-    /// Each candidate's own number, for a unit of one container to point at.
-    ids: Vec<CandidateId>,
 }
 
 impl<'a> Units<'a> {
@@ -45,8 +43,7 @@ impl<'a> Units<'a> {
             gang_of.push(Some(index as u32));
         }
         let gangs = members.iter().map(|members| Gang::new(classes, members));
-        let ids = (0..candidates.len()).collect();
-        Ok(Self { rules, gangs: gangs.collect::<Result<_>>()?, gang_of, ids })
+        Ok(Self { rules, gangs: gangs.collect::<Result<_>>()?, gang_of })
     }
 
     /// The containers that start together with one of this candidate's.
@@ -58,7 +55,7 @@ impl<'a> Units<'a> {
 
     /// Without the rest of its gang.
     pub fn one_container(&self, id: CandidateId) -> Demand<'_> {
-        Demand::of_one(&self.ids[id], self.rules.candidate(id))
+        Demand::of_one(self.rules.candidate(id))
     }
 
     /// The candidate of the unit's first container, by which the unit is known.

@@ -93,14 +93,18 @@ fn promises(round: &Round, moves: &[Move]) -> Result<Vec<api::Reservation>> {
         }
         promises.push(api::Reservation { promised: true, ..reservation(round, allocation)? });
     }
+    // A move outlasts its taker's promise, on a reservation that names no candidate.
+    let of_candidates = promises.len();
     for &Move { new_room, taker } in moves {
         let allocation = round.transaction.allocation(new_room);
         if allocation.request < snapshot.candidates.len() {
             continue;
         }
-        // Where the taker has started after all, any other promise can carry it.
-        let position = positions_of_units.get(&round.units.leader(taker)).copied().unwrap_or(0);
-        let Some(promise) = promises.get_mut(position) else { break };
+        let of_taker = taker.and_then(|taker| positions_of_units.get(&round.units.leader(taker)));
+        let position = of_taker.copied().unwrap_or(of_candidates);
+        if position == promises.len() {
+            promises.push(api::Reservation { promised: true, ..Default::default() });
+        }
         let request = round.rules.candidate(allocation.request);
         let application = snapshot.application_of(request).id;
         let resources = request.resources.ids().map(|id| snapshot.names.name(id));
@@ -108,7 +112,7 @@ fn promises(round: &Round, moves: &[Move]) -> Result<Vec<api::Reservation>> {
         round.budget.call.reserve_strings(resources.chain([application]))?;
         round.budget.call.reserve_answer(WIRE_BYTES_PER_DETAIL, HEAP_BYTES_PER_MOVE)?;
         let api::Grant { candidate_id, node, devices } = write(round, allocation);
-        promise.moves.push(api::Move {
+        promises[position].moves.push(api::Move {
             container_id: candidate_id,
             application: application.to_owned(),
             resources: Some(snapshot.names.write(&request.resources)),

@@ -32,7 +32,8 @@ pub struct Round<'a> {
 #[derive(Clone, Copy)]
 pub struct Move {
     pub new_room: EntryId,
-    pub taker: CandidateId,
+    /// None once it is no longer a candidate.
+    pub taker: Option<CandidateId>,
 }
 
 /// Gangs and masters that this round evicts, each with its taker. Nothing more of theirs may start.

@@ -50,6 +50,8 @@ pub struct Preference {
 pub struct Candidate<'a> {
     pub message: &'a api::Candidate,
     pub id: &'a str,
+    /// As [`Snapshot::request`](super::Snapshot::request) knows it.
+    pub number: CandidateId,
     pub application: ApplicationId,
     pub resources: Resources,
     pub target: Target,
@@ -176,6 +178,7 @@ impl<'a> Reader<'a, '_> {
         Ok(Candidate {
             message,
             id: &message.id,
+            number: 0,
             application,
             resources: self.names.read("resources", &message.resources)?,
             target: match message.node.as_str() {

@@ -181,6 +181,10 @@ impl<'a> Snapshot<'a> {
         let mut containers =
             containers::read(&cluster.containers, &budgets, &reader, numbering, call)
                 .under("cluster")?;
+        let listed = containers.iter_mut().map(|container| &mut container.request);
+        for (number, request) in candidates.iter_mut().chain(listed).enumerate() {
+            request.number = number;
+        }
         containers::mark_started_gangs(&containers, &mut candidates);
         let held =
             containers::hold(&mut containers, &names, &mut nodes, &mut queues, &mut applications)

@@ -3,7 +3,7 @@
 //! rolling those back restores everything.
 
 use super::claims::{Change, Claim, View};
-use super::ledger::Ledger;
+use super::ledger::{Account, Ledger};
 use super::standings::Standings;
 use crate::call::Call;
 use crate::devices::DeviceSet;
@@ -330,6 +330,12 @@ impl<'a> Transaction<'a> {
 
     pub fn allocation(&self, entry: EntryId) -> Allocation {
         self.allocations[entry]
+    }
+
+    /// Its limits, and its node.
+    pub fn accounts_of(&self, allocation: Allocation) -> impl Iterator<Item = Account> + use<'a> {
+        let limits = self.ledger.limits_of(self.snapshot.request(allocation.request));
+        limits.chain(allocation.node.map(Account::Node))
     }
 
     pub fn status(&self, entry: EntryId) -> Status {

@@ -41,14 +41,6 @@ pub struct Watches {
     reserved_bytes: usize,
 }
 
-fn accounts_of<'a>(
-    round: &Round<'a>,
-    allocation: Allocation,
-) -> impl Iterator<Item = Account> + 'a {
-    let limits = round.transaction.ledger().limits_of(round.rules.candidate(allocation.request));
-    limits.chain(allocation.node.map(Account::Node))
-}
-
 impl Watches {
     fn add_on(&mut self, account: Account, amounts: &Resources, watcher: Watcher) {
         let watch = self.by_account.entry(account).or_default();
@@ -73,12 +65,15 @@ impl Watches {
     pub fn add(&mut self, round: &Round, watcher: Watcher, room: &[Allocation]) {
         let asked = |allocation: Allocation| &round.rules.candidate(allocation.request).resources;
         if let &[only] = room {
-            accounts_of(round, only).for_each(|account| self.add_on(account, asked(only), watcher));
+            round
+                .transaction
+                .accounts_of(only)
+                .for_each(|account| self.add_on(account, asked(only), watcher));
             return;
         }
         let mut sums = HashMap::<Account, Resources>::default();
         for &allocation in room {
-            for account in accounts_of(round, allocation) {
+            for account in round.transaction.accounts_of(allocation) {
                 sums.entry(account).or_default().add(asked(allocation));
             }
         }
@@ -98,7 +93,7 @@ impl Watches {
     /// Moves to `stale` the watchers of every account that a grant or a reservation has left short.
     pub fn notify(&mut self, round: &Round, taken: Allocation, stale: &mut Vec<Watcher>) {
         let ledger = round.transaction.ledger();
-        for account in accounts_of(round, taken) {
+        for account in round.transaction.accounts_of(taken) {
             let Some(watch) = self.by_account.get(&account) else { continue };
             if round.constraints.lacking(ledger, View::Now, account, &watch.largest).is_some() {
                 let watchers = self.by_account.remove(&account).unwrap_or_default().watchers;

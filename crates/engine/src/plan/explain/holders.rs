@@ -24,11 +24,11 @@ impl Holders {
     pub fn new(round: &Round, first: Option<CandidateId>) -> Self {
         let mut holders = Self { first, ..Self::default() };
         for entry in round.transaction.entries_with(Status::Reserved) {
-            let Allocation { request: id, node, .. } = round.transaction.allocation(entry);
+            let allocation = round.transaction.allocation(entry);
+            let id = allocation.request;
             let request = round.rules.candidate(id);
             holders.all.insert(id);
-            let limits = round.transaction.ledger().limits_of(request);
-            for account in limits.chain(node.map(Account::Node)) {
+            for account in round.transaction.accounts_of(allocation) {
                 let unreserved = Reserved { first_holder: id, sum: Resources::default() };
                 holders.by_account.entry(account).or_insert(unreserved).sum.add(&request.resources);
             }

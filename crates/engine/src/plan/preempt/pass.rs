@@ -72,7 +72,8 @@ impl<'a, 's> Pass<'a, 's> {
         let used = |queue, id| {
             ledger.held_by_queue(queue).get(id).saturating_add(reserved_by_others.get(id))
         };
-        let may_use_reserved_room = taker.within_using(round.rules, used).any();
+        let may_use_reserved_room =
+            taker.within_using(round.rules, used).any() || !round.transaction.has_reservations();
 
         let search = Search::new(
             round,

@@ -88,7 +88,7 @@ impl Taking {
     /// Also those of victims that had not started, which are ordinary promises.
     pub fn moves(&self) -> impl Iterator<Item = Move> {
         let for_victims = self.live_promises().filter(|promise| promise.moved.is_some());
-        for_victims.map(|promise| Move { new_room: promise.entry, taker: self.taker })
+        for_victims.map(|promise| Move { new_room: promise.entry, taker: Some(self.taker) })
     }
 
     pub fn applications(&self) -> impl Iterator<Item = ApplicationId> {
@@ -239,11 +239,13 @@ impl Taking {
             let allocation = round.transaction.allocation(entry);
             let request = round.rules.candidate(allocation.request);
             let mut limits = round.transaction.ledger().limits_of(request);
-            if limits.any(|limit| self.is_overpromised(round, limit)) {
+            if limits.any(|limit| is_overpromised(round, View::Later, limit)) {
                 return Ok(None);
             }
             crowded.extend(
-                allocation.node.filter(|&it| self.is_overpromised(round, Account::Node(it))),
+                allocation
+                    .node
+                    .filter(|&it| is_overpromised(round, View::Later, Account::Node(it))),
             );
         }
         if crowded.is_empty() {
@@ -251,6 +253,15 @@ impl Taking {
         }
 
         let positions = self.to_place_afresh(round, &crowded, by_node);
+        // Mostly there is no other room, which is quicker to learn before anything is withdrawn.
+        if let (&[position], &[node]) = (positions.as_slice(), crowded.as_slice())
+            && round.rules.snapshot.nodes.resources[node].devices.is_none()
+        {
+            let only = [round.transaction.allocation(self.promises[position].entry).request];
+            if !round.place_on_nodes(&only, later(round, &only))?.fits() {
+                return Ok(None);
+            }
+        }
         let mut containers = Vec::with_capacity(positions.len());
         for &position in &positions {
             let entry = self.promises[position].entry;
@@ -263,7 +274,8 @@ impl Taking {
         if containers.is_empty() || crowded.iter().any(is_overpromised) {
             return Ok(None);
         }
-        let Some(room) = vacancy(round, &containers, self.may_use_reserved_room)? else {
+        let site = later(round, &containers).briefly();
+        let Some(room) = vacancy(round, &containers, site, self.may_use_reserved_room)? else {
             return Ok(None);
         };
         let entries = room.into_iter().map(|it| round.transaction.add(it, Status::Promised));
@@ -297,32 +309,24 @@ impl Taking {
         positions
     }
 
-    /// A taker that may not use reserved room has a right to it only where it evicts.
-    fn is_overpromised(&self, round: &Round, account: Account) -> bool {
-        is_overpromised(round, View::Later, account)
-            || (!self.may_use_reserved_room
-                && is_overpromised(round, View::LaterUnreserved, account)
-                && self.is_promised_in(round, account)
-                && !self.evicts_in(round, account))
-    }
-
-    fn is_promised_in(&self, round: &Round, account: Account) -> bool {
-        self.promises.iter().any(|promise| is_charged_to(round, promise.entry, account))
-    }
-
-    pub fn evicts_in(&self, round: &Round, account: Account) -> bool {
-        let mut members = self.victims.iter().flat_map(|victim| &victim.members);
-        members.any(|member| {
-            round.transaction.status(member.entry) != member.status
-                && is_charged_to(round, member.entry, account)
+    /// Whether it takes reserved room only on nodes and under limits where it evicts, or may take any.
+    pub fn respects_reservations(&self, round: &Round) -> bool {
+        if self.may_use_reserved_room || !round.transaction.has_reservations() {
+            return true;
+        }
+        let members = self.leaving().flat_map(|victim| &victim.members);
+        let evicts_in: HashSet<_> = members.flat_map(|it| accounts_of(round, it.entry)).collect();
+        self.promised_entries().flat_map(|entry| accounts_of(round, entry)).all(|account| {
+            // A leaf's first master is past its limit with or without reservations.
+            evicts_in.contains(&account)
+                || !is_overpromised(round, View::LaterUnreserved, account)
+                || is_overpromised(round, View::Later, account)
         })
     }
 }
 
-fn is_charged_to(round: &Round, entry: EntryId, account: Account) -> bool {
-    let allocation = round.transaction.allocation(entry);
-    let limits = round.transaction.ledger().limits_of(round.rules.candidate(allocation.request));
-    limits.chain(allocation.node.map(Account::Node)).any(|own| own == account)
+fn accounts_of<'a>(round: &Round<'a>, entry: EntryId) -> impl Iterator<Item = Account> + 'a {
+    round.transaction.accounts_of(round.transaction.allocation(entry))
 }
 
 fn is_overpromised(round: &Round, view: View, account: Account) -> bool {
@@ -334,24 +338,21 @@ fn is_overpromised(round: &Round, view: View, account: Account) -> bool {
 pub fn vacancy(
     round: &mut Round,
     containers: &[CandidateId],
+    site: Site,
     may_use_reserved_room: bool,
 ) -> Result<Option<Allocations>> {
-    if round.transaction.has_reservations() {
-        let beside =
-            round.place_on_nodes(containers, site(round, containers, View::LaterUnreserved))?;
-        if beside.fits() || !may_use_reserved_room {
-            return Ok(beside.allocations());
-        }
+    let anywhere = round.place_on_nodes(containers, site)?.allocations();
+    if anywhere.is_none() || !round.transaction.has_reservations() {
+        return Ok(anywhere);
     }
-    Ok(round.place_on_nodes(containers, site(round, containers, View::Later))?.allocations())
+    let beside = round.place_on_nodes(containers, site.in_view(View::LaterUnreserved))?;
+    Ok(beside.allocations().or(anywhere.filter(|_| may_use_reserved_room)))
 }
 
-/// A container that has been running waits for no better locality.
-pub fn site(round: &Round, containers: &[CandidateId], view: View) -> Site<'static> {
+/// Where containers go once the victims have left. One that has been running waits for no better
+/// locality.
+pub fn later(round: &Round, containers: &[CandidateId]) -> Site<'static> {
     let is_moved = |&id: &CandidateId| id >= round.rules.snapshot.candidates.len();
-    if containers.iter().all(is_moved) {
-        Site::best(view).without_delay()
-    } else {
-        Site::best(view)
-    }
+    let site = Site::best(View::Later);
+    if containers.iter().all(is_moved) { site.without_delay() } else { site }
 }

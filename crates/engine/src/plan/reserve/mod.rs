@@ -8,7 +8,7 @@ use super::resume::{Progress, SentBack};
 use super::round::Round;
 use crate::constraints::Demand;
 use crate::error::Result;
-use crate::placement::{Allocations, FormerNodes, Goal, Site, gathered, parts_of};
+use crate::placement::{Allocations, FormerNodes, Site, gathered, parts_of};
 use crate::resources::Resources;
 use crate::snapshot::time::Nanos;
 use crate::snapshot::{CandidateId, NodeId, QueueId};
@@ -163,8 +163,7 @@ impl Reservations {
             let under_limits = |&request| Allocation { request, node: None, devices: 0 };
             return Ok(can_gather.then(|| unit.containers.iter().map(under_limits).collect()));
         }
-        let site = Site { goal: Goal::LeastMissing, ..Site::best(View::LastingUnreserved) };
-        let search = || round.place(unit, site.without_delay());
+        let search = || round.place(unit, Site::least_missing());
         let Some(attempt) = budget.apart(&mut self.steps_spent, search)? else {
             self.has_given_up = true;
             self.is_open = false;

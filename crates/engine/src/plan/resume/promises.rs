@@ -23,7 +23,7 @@ pub fn keep_promises(round: &mut Round, sent_back: &SentBack) -> Result<Vec<Appl
         for &(allocation, taker) in &sent_back.moves {
             let id = allocation.request;
             let new_room = round.transaction.entry_count();
-            if keep(round, Demand::of_one(&id, round.rules.candidate(id)), &[allocation])? {
+            if keep(round, Demand::of_one(round.rules.candidate(id)), &[allocation])? {
                 round.moves.push(Move { new_room, taker });
             }
         }

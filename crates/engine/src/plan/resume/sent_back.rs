@@ -28,7 +28,7 @@ pub struct SentBack {
     /// By candidate, each list sorted.
     pub promised: BTreeMap<CandidateId, Vec<Allocation>>,
     /// The new room of moved containers that are still terminating, each with its taker. Sorted.
-    pub moves: Vec<(Allocation, CandidateId)>,
+    pub moves: Vec<(Allocation, Option<CandidateId>)>,
     /// Those that are not promised.
     pub reserved: Vec<Allocation>,
     /// By candidate: how many of its units go first for having had a reservation.
@@ -112,7 +112,7 @@ impl SentBack {
         };
         if snapshot.containers[position].is_terminating {
             let request = snapshot.candidates.len() + position;
-            self.moves.push((Allocation { request, node: Some(node), devices }, taker?));
+            self.moves.push((Allocation { request, node: Some(node), devices }, taker));
         }
         None
     }

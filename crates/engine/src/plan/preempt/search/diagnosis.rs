@@ -13,6 +13,9 @@ use crate::resources::Resources;
 use crate::snapshot::{CandidateId, NodeId};
 use crate::state::{Account, View};
 
+/// With more victims than these, only the first container or limit that found no room is looked at.
+const MOST_FOR_WHOLE_UNIT: usize = 1024;
+
 /// What keeps one victim in place. Those that are closer to going compare as larger.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Hold {
@@ -30,7 +33,9 @@ impl Search<'_, '_> {
         {
             return Ok(Obstacle::Reserved);
         }
-        if self.scopes.is_empty() {
+        if !self.needs_one_node_only() && self.victims.all.len() <= MOST_FOR_WHOLE_UNIT {
+            self.diagnose_whole_unit()?;
+        } else if self.scopes.is_empty() {
             self.diagnose_without_a_ground()?;
         }
         let obstacle = match (self.diagnosis, self.closest_obstacle) {
@@ -45,6 +50,24 @@ impl Search<'_, '_> {
             Restriction::OftenEvicted if is_for_want_of_a_ground => Ok(Obstacle::OftenEvicted),
             _ => Ok(obstacle),
         }
+    }
+
+    fn diagnose_whole_unit(&mut self) -> Result<()> {
+        let all: Vec<_> = (0..self.victims.all.len()).collect();
+        let before = self.mark();
+        let mut needed = Hold::By(Obstacle::NotPreemptible);
+        for alike in self.by_hold(&all)?.chunk_by(|a, b| a.0 == b.0) {
+            for &(_, victim) in alike {
+                self.remove(Pick { victim, is_moved: false })?;
+            }
+            if self.round.place(self.taker.unit, Site::any(View::Later).briefly())?.fits() {
+                needed = alike[0].0;
+                break;
+            }
+        }
+        self.roll_back(before);
+        self.conclude_diagnosis(needed);
+        Ok(())
     }
 
     fn diagnose_without_a_ground(&mut self) -> Result<()> {

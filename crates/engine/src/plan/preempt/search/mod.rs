@@ -20,7 +20,7 @@ use super::grounds::Judge;
 use super::obstacle::Obstacle;
 use super::settings::Settings;
 use super::taker::{Restriction, Taker};
-use super::taking::{Promise, Taken, Taking, vacancy};
+use super::taking::{Promise, Taken, Taking, later, vacancy};
 use super::victims::{Tier, VictimId, Victims};
 use crate::error::Result;
 use crate::placement::{Attempt, Site};
@@ -141,7 +141,9 @@ impl<'a, 's> Search<'a, 's> {
         {
             return Ok(false);
         }
-        let Some(room) = vacancy(self.round, unit.containers, self.may_use_reserved_room)? else {
+        let site = later(self.round, unit.containers);
+        let Some(room) = vacancy(self.round, unit.containers, site, self.may_use_reserved_room)?
+        else {
             return Ok(false);
         };
         self.place(&room, None);
@@ -159,37 +161,40 @@ impl<'a, 's> Search<'a, 's> {
         Ok(self.shared.setbacks.failure(self.round, self.reach, self.taker))
     }
 
+    /// If it finds none, the trial is as it was.
     fn find_victims(&mut self, with_moves: bool) -> Result<Option<Taking>> {
         let start = self.mark();
-        let is_simple = self.taker.unit.containers.len() == 1 && self.lacking_limits().is_empty();
-        if is_simple && !with_moves {
-            let taking = self.serve_one_by_one(with_moves)?;
-            if taking.is_none() {
-                self.start_afresh(start);
-            }
-            return Ok(taking);
-        }
-
         // One container's best victims need not be the best for the whole, nor leave it any.
         let mut whole = None;
-        if let Some(choices) = self.few_choices(with_moves)? {
+        if (with_moves || !self.needs_one_node_only())
+            && let Some(choices) = self.few_choices(with_moves)?
+        {
             whole = self.best_for_whole_unit(&choices)?;
         }
-        if whole.as_ref().is_none_or(|_| self.trials_left == 0) {
-            let taking = self.serve_one_by_one(with_moves)?;
-            let is_better = |taking: &Taking| {
-                whole.as_ref().is_none_or(|it| self.loss_of_taking(taking) < it.loss)
-            };
-            if let Some(taking) = taking.filter(is_better) {
+        let has_tried_all = self.trials_left > 0;
+        self.start_afresh(start);
+        if let Some(subset) = whole.take_if(|_| has_tried_all) {
+            if let Some(taking) = self.serve_whole_unit(&subset)? {
                 return Ok(Some(taking));
             }
             self.start_afresh(start);
         }
-        let taking = whole.map(|whole| self.serve_whole_unit(&whole)).transpose()?.flatten();
+
+        if let Some(taking) = self.serve_one_by_one(with_moves)?
+            && whole.as_ref().is_none_or(|whole| self.loss_of_taking(&taking) < whole.loss)
+        {
+            return Ok(Some(taking));
+        }
+        self.start_afresh(start);
+        let taking = whole.map(|subset| self.serve_whole_unit(&subset)).transpose()?.flatten();
         if taking.is_none() {
             self.start_afresh(start);
         }
         Ok(taking)
+    }
+
+    fn needs_one_node_only(&self) -> bool {
+        self.taker.unit.containers.len() == 1 && self.lacking_limits().is_empty()
     }
 
     fn prepare(&mut self, scope: Scope) -> Result<()> {
@@ -260,13 +265,17 @@ impl<'a, 's> Search<'a, 's> {
             taking.spare_unneeded(self.round)?;
         }
 
+        if !taking.respects_reservations(self.round) {
+            self.note(Obstacle::Reserved);
+            return Ok(None);
+        }
+
         // Victims are judged with the taker not yet charged.
         let with_taker = self.round.transaction.checkpoint();
         for promise in taking.promises.iter().filter(|promise| promise.moved.is_none()) {
             self.round.transaction.set_status(promise.entry, Status::Withdrawn);
         }
-        let verdict =
-            self.give_grounds(&mut taking).and_then(|()| self.check_reserved_limits(&taking));
+        let verdict = self.give_grounds(&mut taking);
         self.round.transaction.roll_back(with_taker);
         match verdict {
             Ok(()) => Ok(Some(taking)),
@@ -294,21 +303,5 @@ impl<'a, 's> Search<'a, 's> {
             }
         }
         Ok(())
-    }
-
-    fn check_reserved_limits(&self, taking: &Taking) -> Result<(), Obstacle> {
-        if self.may_use_reserved_room || !self.round.transaction.has_reservations() {
-            return Ok(());
-        }
-        let Round { constraints, transaction, .. } = &*self.round;
-        let unit = self.taker.unit;
-        let has_a_right = |limit| {
-            constraints.admits(transaction.ledger(), View::LaterUnreserved, limit, unit)
-                || taking.evicts_in(self.round, limit)
-        };
-        match constraints.limits_of(transaction.ledger(), unit).all(has_a_right) {
-            true => Ok(()),
-            false => Err(Obstacle::Reserved),
-        }
     }
 }

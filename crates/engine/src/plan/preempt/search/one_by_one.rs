@@ -11,11 +11,11 @@ use super::subsets::{Choice, Need, Subset};
 use super::trial::Pick;
 use crate::error::Result;
 use crate::placement::{Allocations, Among};
-use crate::plan::preempt::taking::{Taking, site, vacancy};
+use crate::plan::preempt::taking::{Taking, later, vacancy};
 use crate::plan::preempt::victims::{Tier, VictimId};
 use crate::resources::Resources;
 use crate::snapshot::{CandidateId, Locality, NodeId};
-use crate::state::{Account, View};
+use crate::state::Account;
 
 /// Under a limit, the choices hold twice what is needed, and are so many more.
 const SPARE_CHOICES: usize = 8;
@@ -106,17 +106,11 @@ impl Search<'_, '_> {
 
     fn vacancy_for(&mut self, id: CandidateId) -> Result<Option<Allocations>> {
         // The search began by looking for one.
-        if self.is_fresh()
-            && self.taker.unit.containers.len() == 1
-            && self.lacking_limits().is_empty()
-        {
-            let is_only_reserved =
-                !self.may_use_reserved_room && self.round.transaction.has_reservations();
-            if !is_only_reserved {
-                return Ok(None);
-            }
+        if self.is_fresh() && self.may_use_reserved_room && self.needs_one_node_only() {
+            return Ok(None);
         }
-        let room = vacancy(self.round, &[id], self.may_use_reserved_room)?;
+        let site = later(self.round, &[id]);
+        let room = vacancy(self.round, &[id], site, self.may_use_reserved_room)?;
         if room.is_some()
             || self.may_use_reserved_room
             || !self.round.transaction.has_reservations()
@@ -135,7 +129,7 @@ impl Search<'_, '_> {
     }
 
     fn room_on(&mut self, id: CandidateId, node: NodeId) -> Result<Option<Allocations>> {
-        let there = site(self.round, &[id], View::Later).among(Among::Node(node));
+        let there = later(self.round, &[id]).among(Among::Node(node));
         Ok(self.round.place_on_nodes(&[id], there)?.allocations())
     }
 

@@ -10,12 +10,10 @@ use super::trial::{Mark, Pick};
 use crate::error::Result;
 use crate::plan::preempt::obstacle::Obstacle;
 use crate::plan::preempt::victims::{Loss, Tally, VictimId, size_in_shares};
-use crate::resources::Resources;
+use crate::resources::{ResourceId, Resources};
 use crate::snapshot::{CandidateId, NodeId};
 use crate::state::{Account, View};
 
-/// Of a long descent, only so many of the last picks are judged again at each step.
-const MOST_JUDGED_AGAIN: usize = 48;
 const STEPS_PER_JUDGEMENT: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -256,8 +254,7 @@ impl Search<'_, '_> {
             self.record(descent)?;
             return Ok(None);
         }
-        let first_judged = descent.start.picks.max(first_new.saturating_sub(MOST_JUDGED_AGAIN));
-        if self.judge_picks(descent, first_judged, first_new, false)?.is_none() {
+        if self.judge_picks(descent, first_new, false)?.is_none() {
             return Ok(None);
         }
         let shortfall = match self.picks.len() - first_new {
@@ -379,13 +376,11 @@ impl Search<'_, '_> {
             return Ok(());
         }
         let are_all = match descent.need {
-            Need::Node { .. } => {
-                self.taker.unit.containers.len() == 1 && self.lacking_limits().is_empty()
-            }
+            Need::Node { .. } => self.needs_one_node_only(),
             Need::Limit(_) => self.lacking_limits().is_empty(),
             Need::WholeUnit => true,
         };
-        let Some(goes_under) = self.judge_picks(descent, first, first, are_all)? else {
+        let Some(goes_under) = self.judge_picks(descent, first, are_all)? else {
             return Ok(());
         };
         let mut tally = Tally::default();
@@ -411,9 +406,14 @@ impl Search<'_, '_> {
         let masters = self.picks[descent.start.picks..].iter().map(|pick| &all[pick.victim]);
         let stopped: SmallVec<[_; 2]> =
             masters.filter(|it| it.has_master).map(|it| it.application).collect();
+        let slack = self.slack(descent.need);
+        let is_surely_needed =
+            |held: &Resources| slack.iter().any(|&(id, slack)| held.get(id) > slack);
         for position in picks.rev() {
             let id = self.picks[position].victim;
-            if stopped.contains(&all[id].application) {
+            if stopped.contains(&all[id].application)
+                || is_surely_needed(self.held_for(descent.need, id))
+            {
                 continue;
             }
             let before = self.round.transaction.checkpoint();
@@ -425,6 +425,15 @@ impl Search<'_, '_> {
         Ok(())
     }
 
+    /// What a node that meets the need has to spare of each resource that is asked for.
+    fn slack(&self, need: Need) -> SmallVec<[(ResourceId, u64); 4]> {
+        let Need::Node { id, node } = need else { return SmallVec::new() };
+        let rules = self.round.rules;
+        let room = self.round.transaction.ledger().node(View::Later, node);
+        let asked = rules.checked(&rules.candidate(id).resources);
+        asked.map(|(id, amount)| (id, room.free(id).saturating_sub(amount))).collect()
+    }
+
     fn can_move_all(&mut self, need: Need, picks: &[Pick]) -> Result<bool> {
         match need {
             Need::Node { id, node } => self.place_and_rehome(id, node, None, picks),
@@ -433,28 +442,23 @@ impl Search<'_, '_> {
         }
     }
 
-    /// Judges the picks from `first_new` on, and of the earlier ones those whose standing they change.
+    /// Judges the picks from `first_new` on, and those kept for earlier containers that are first to be safe.
     /// Returns whether a queue goes under its guarantee, or None if that or anything else forbids them.
     fn judge_picks(
         &mut self,
         descent: &mut Descent,
-        first: usize,
         first_new: usize,
         are_all: bool,
     ) -> Result<Option<bool>> {
         let all = &self.victims.all;
-        let snapshot = self.round.rules.snapshot;
-        let top = |pick: &Pick| snapshot.path(all[pick.victim].leaf).last();
         let new = &self.picks[first_new..];
-        let earlier = self.picks[first..first_new].iter();
-        let related = earlier.filter(|pick| new.iter().any(|new| top(new) == top(pick)));
         let kept = new.iter().filter_map(|pick| self.smallest_picks.get(&all[pick.victim].leaf));
         let kept = kept.flatten().map(|&victim| Pick { victim, is_moved: false });
 
         let judge = if are_all { self.final_judge() } else { self.judge() };
         let mut verdict = Ok(false);
         let mut judged = 0;
-        for pick in new.iter().chain(related).copied().chain(kept) {
+        for pick in new.iter().copied().chain(kept) {
             let victim = &all[pick.victim];
             judged += 1;
             let judgement = match pick.is_moved {

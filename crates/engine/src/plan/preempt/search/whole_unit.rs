@@ -6,12 +6,12 @@ use super::Search;
 use super::prospects::Scope;
 use super::subsets::{Choice, Need, Subset};
 use crate::error::Result;
-use crate::placement::{Allocations, Among};
-use crate::plan::preempt::taking::{Taking, site, vacancy};
+use crate::placement::Allocations;
+use crate::plan::preempt::taking::{Taking, later, vacancy};
 use crate::plan::preempt::victims::VictimId;
 use crate::resources::Resources;
 use crate::snapshot::CandidateId;
-use crate::state::{Account, View};
+use crate::state::Account;
 
 const MOST_CHOICES: usize = 32;
 /// Each set costs a placement of all of them.
@@ -124,27 +124,8 @@ impl Search<'_, '_> {
         }
         let mut containers = self.taker.unit.containers.to_vec();
         containers.extend(self.moving().into_iter().map(|(_, id)| id));
-        let room = vacancy(self.round, &containers, self.may_use_reserved_room)?;
-        if room.is_some()
-            || self.may_use_reserved_room
-            || !self.round.transaction.has_reservations()
-        {
-            return Ok(room);
-        }
-
-        // It has a right to reserved room on the nodes where it evicts.
-        let anywhere = site(self.round, &containers, View::Later);
-        let Some(room) = self.round.place_on_nodes(&containers, anywhere)?.allocations() else {
-            return Ok(None);
-        };
-        let leaving = self.picks.iter().filter(|pick| !self.is_in_place(pick.victim));
-        let members = leaving.flat_map(|pick| &self.victims.all[pick.victim].members);
-        let cleared: BTreeSet<_> = members.map(|member| member.node).collect();
-        let others = room.iter().filter(|allocation| !cleared.contains(&allocation.node));
-        let others: Allocations = others.copied().collect();
-        let requests: Vec<_> = others.iter().map(|allocation| allocation.request).collect();
-        let beside =
-            site(self.round, &requests, View::LaterUnreserved).among(Among::OwnNodes(&others));
-        Ok(self.round.place_on_nodes(&requests, beside)?.fits().then_some(room))
+        // Whether it has a right to reserved room is judged once its victims are known.
+        let site = later(self.round, &containers).briefly();
+        vacancy(self.round, &containers, site, true)
     }
 }
