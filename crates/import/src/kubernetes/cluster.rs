@@ -165,8 +165,9 @@ impl<'a> Mapping<'a> {
             started_at: pod.started_at.or(pod.release.as_ref().map(|release| release.at)),
             terminating: pod.is_terminating,
             // The Eviction API refuses a pod with two budgets.
-            non_preemptible: budgets.len() > 1,
+            non_preemptible: budgets.len() > 1 || pod.is_never_a_victim(),
             budgets,
+            open_ended: pod.is_open_ended,
             ..Default::default()
         }
     }

@@ -5,6 +5,7 @@ use std::io::Read;
 
 use schedpolicy_api as api;
 
+use super::NO_QUEUE;
 use super::cluster::{Cluster, Mapping};
 use super::gangs::Membership;
 use super::item::Item;
@@ -16,8 +17,6 @@ use crate::document::{Origin, Text};
 use crate::{Error, Import, Notes};
 
 const EXPECTED: &str = "the output of `kubectl get nodes,pods -A -o json` or `-o yaml`";
-/// Not a name that a Queue could have.
-const NO_QUEUE: &str = "(none)";
 
 /// Gathers objects from any number of files.
 #[derive(Default)]

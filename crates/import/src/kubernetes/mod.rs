@@ -26,6 +26,8 @@ pub use selectors::Selector;
 
 /// The namespace label that names a queue, and the scheduling gate.
 pub const QUEUE: &str = "schedpolicy.io/queue";
+/// The queue of pods outside the Queues, none of which could have this name.
+pub const NO_QUEUE: &str = "(none)";
 /// The annotation with the node that a released pod was planned for.
 pub const PLANNED_NODE: &str = "schedpolicy.io/planned-node";
 pub const RELEASED_AT: &str = "schedpolicy.io/released-at";

@@ -3,13 +3,15 @@
 use schedpolicy_api::{self as api, Timestamp};
 
 use super::constraints::Constraints;
-use super::fields::{Metadata, Spec, Status};
+use super::fields::{Metadata, OwnerReference, Spec, Status};
 use super::gangs::Group;
 use super::selectors::{Labels, Selector};
 use super::{PLANNED_NODE, QUEUE, RELEASED_AT, requests};
 
 /// The service refuses longer strings.
 const LONGEST_REMARK_BYTES: usize = 1000;
+/// Of the classes system-cluster-critical and system-node-critical.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Pod {
@@ -25,6 +27,8 @@ pub struct Pod {
     pub created_at: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
     pub is_terminating: bool,
+    /// It will not end by itself.
+    pub is_open_ended: bool,
     /// It is kept only because its gang counts it.
     pub has_succeeded: bool,
     /// kube-scheduler has tried it, and found no node.
@@ -32,6 +36,7 @@ pub struct Pod {
     pub release: Option<Release>,
     /// What the cluster says of why it does not run.
     pub remark: String,
+    pub(super) never_preempts: bool,
     pub(super) labels: Labels,
     pub(super) requests: Box<[(Box<str>, i64)]>,
     pub(super) constraints: Constraints,
@@ -73,18 +78,22 @@ impl Pod {
             .map(|(name, amount)| (name.into(), amount))
             .collect();
         let controller = metadata.owner_references.iter().find(|owner| owner.controller);
+        let owner = controller.map_or(Owner::None, |owner| match owner.kind.as_str() {
+            "DaemonSet" | "Node" => Owner::Node,
+            _ => Owner::Controller(owner.uid.clone()),
+        });
+        let is_service = owner == Owner::Node || runs_until_deleted(&spec, controller);
         let mut pod = Self {
             id: metadata.id(),
             node: std::mem::take(&mut spec.node_name),
             gates: spec.scheduling_gates.drain(..).map(|gate| gate.name).collect(),
-            owner: controller.map_or(Owner::None, |owner| match owner.kind.as_str() {
-                "DaemonSet" | "Node" => Owner::Node,
-                _ => Owner::Controller(owner.uid.clone()),
-            }),
+            owner,
             priority: spec.priority,
+            never_preempts: spec.preemption_policy == "Never",
             created_at: metadata.creation_timestamp,
             started_at: status.start_time,
             is_terminating,
+            is_open_ended: is_service && !is_terminating,
             has_succeeded,
             is_unschedulable: status
                 .conditions
@@ -130,6 +139,11 @@ impl Pod {
         !self.node.is_empty()
     }
 
+    /// A node's own pod would only come back to it, and the cluster needs its critical ones.
+    pub(super) fn is_never_a_victim(&self) -> bool {
+        self.owner == Owner::Node || self.priority >= CRITICAL_PRIORITY
+    }
+
     /// Ours is its only gate.
     pub fn waits_for_queue(&self) -> bool {
         self.gates == [QUEUE]
@@ -153,6 +167,7 @@ impl Pod {
             id: self.id.clone(),
             priority: Some(self.priority).filter(|&priority| priority != 0),
             count: self.replicas,
+            never_preempts: self.never_preempts,
             ..self.constraints.candidate()
         };
         if self.is_bound() {
@@ -167,6 +182,13 @@ impl Pod {
         }
         candidate
     }
+}
+
+fn runs_until_deleted(spec: &Spec, controller: Option<&OwnerReference>) -> bool {
+    let always_restarts = ["", "Always"].contains(&spec.restart_policy.as_str());
+    // The workers of an MPIJob or the like may always restart, and still go when their job ends.
+    let is_part_of_job = controller.is_some_and(|owner| owner.kind.ends_with("Job"));
+    always_restarts && !is_part_of_job && spec.active_deadline_seconds.is_none()
 }
 
 fn remark(status: &Status) -> String {

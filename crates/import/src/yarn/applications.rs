@@ -242,6 +242,7 @@ impl Reader<'_> {
         if state != "RUNNING" && reply["unmanagedApplication"] != true {
             mark_as_master(&mut app.candidates, attempts);
         }
+        count_evictions(&mut app, reply)?;
         self.queues.attribute(&app);
         Ok(app)
     }
@@ -290,6 +291,22 @@ impl Reader<'_> {
         }
         Ok(candidates)
     }
+}
+
+/// YARN counts preemptions by application, so they are spread over all that it runs and asks for:
+/// one that lost 3 of 1,000 containers has not had any of them evicted three times.
+fn count_evictions(app: &mut App, reply: &Value) -> Result<(), Error> {
+    let of_masters = number(reply, "numAMContainerPreempted")?.unwrap_or(0);
+    let of_others = number(reply, "numNonAMContainerPreempted")?.unwrap_or(0);
+    let masters = i64::from(reply["unmanagedApplication"] != true);
+    let running = app.running_containers.unwrap_or(0).saturating_sub(masters).max(0);
+    let asked = app.candidates.iter().map(|candidate| i64::from(candidate.count()));
+    let containers = asked.fold(running, i64::saturating_add).max(1);
+    for candidate in &mut app.candidates {
+        let times = if candidate.application_master { of_masters } else { of_others / containers };
+        candidate.times_evicted = times.clamp(0, u32::MAX.into()) as u32;
+    }
+    Ok(())
 }
 
 fn mark_as_master(candidates: &mut [api::Candidate], attempts: &[&Value]) {

@@ -111,7 +111,7 @@ fn pods_hold_wait_or_are_left_out_by_their_state() {
     );
     assert_eq!(nodes[2].capacity, message!({"cpu": "7910m", "memory": "8Gi", "pods": 110}));
     let bound = json!({"id": "ns/bound", "application": "ns", "resources": asked("1", "1Gi")});
-    assert_eq!(containers, [message!({"request": bound, "node": "ready"})]);
+    assert_eq!(containers, [message!({"request": bound, "node": "ready", "openEnded": true})]);
     assert_eq!((&nodes[2].allocated, &applications[0].allocated), (&None, &None));
     assert_eq!(notes, ["left out until their scheduling gates are lifted: ns/gated"]);
 }
@@ -427,4 +427,49 @@ fn a_pod_group_is_a_gang_of_as_many_as_it_still_needs() {
     assert_eq!(gangs(2, 0), ["g", "g", ""]);
     assert_eq!(gangs(2, 1), ["g", ""]);
     assert_eq!(gangs(4, 2), ["only 3 of the 4 pods of g exist"]);
+}
+
+#[test]
+fn a_pod_preempts_unless_its_policy_is_never() {
+    let never_preempts =
+        |policy: Value| candidate(pod("p", json!({"preemptionPolicy": policy}))).never_preempts;
+    let policies = [json!("Never"), json!("PreemptLowerPriority"), Value::Null];
+    assert_eq!(policies.map(never_preempts), [true, false, false]);
+}
+
+/// The container of a pod whose controller is of this kind, if that is not empty.
+fn running(owner: &str, mut spec: Value) -> schedpolicy_api::Container {
+    spec["nodeName"] = "n".into();
+    let mut pod = pod("p", spec);
+    pod["metadata"]["ownerReferences"] = json!([{"kind": owner, "controller": !owner.is_empty()}]);
+    import(&[node("n", json!({}), "True"), pod]).request.cluster.unwrap().containers.remove(0)
+}
+
+#[test]
+fn pods_that_will_not_end_by_themselves_are_open_ended() {
+    for (owner, spec, expected) in [
+        ("ReplicaSet", json!({"restartPolicy": "Always"}), true),
+        ("", json!({}), true),
+        ("DaemonSet", json!({"restartPolicy": "Always"}), true),
+        ("Node", json!({"restartPolicy": "OnFailure"}), true),
+        ("Job", json!({"restartPolicy": "OnFailure"}), false),
+        ("MPIJob", json!({"restartPolicy": "Always"}), false),
+        ("", json!({"restartPolicy": "Never"}), false),
+        ("", json!({"restartPolicy": "Always", "activeDeadlineSeconds": 600}), false),
+    ] {
+        assert_eq!(running(owner, spec.clone()).open_ended, expected, "{owner} {spec}");
+    }
+}
+
+#[test]
+fn a_nodes_own_pods_and_critical_ones_are_never_victims() {
+    for (owner, priority, expected) in [
+        ("DaemonSet", 0, true),
+        ("Node", 0, true),
+        ("ReplicaSet", 2_000_000_000, true),
+        ("ReplicaSet", 1_000_000_000, false),
+    ] {
+        let container = running(owner, json!({"priority": priority}));
+        assert_eq!(container.non_preemptible, expected, "{owner} {priority}");
+    }
 }

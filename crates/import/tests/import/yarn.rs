@@ -412,3 +412,21 @@ fn a_wrong_file_is_told_what_was_expected() {
         r#"queue "root.etl": `absoluteCapacity` is "NaN", which is not a number"#
     );
 }
+
+#[test]
+fn preemptions_are_spread_over_an_applications_containers() {
+    let times_evicted = |state: &str, running: u32, asked: u32| {
+        let import = changed("capacity-percent", |[_, apps, _]| {
+            let app = &mut apps["app"][0];
+            app["state"] = state.into();
+            app["runningContainers"] = running.into();
+            app["numAMContainerPreempted"] = 1.into();
+            app["numNonAMContainerPreempted"] = 3.into();
+            app["resourceRequests"] = json!([entry("*", asked, true)]);
+        });
+        import.unwrap().request.candidates.iter().map(|candidate| candidate.times_evicted).max()
+    };
+    assert_eq!(times_evicted("RUNNING", 998, 3), Some(0));
+    assert_eq!(times_evicted("RUNNING", 1, 1), Some(3));
+    assert_eq!(times_evicted("ACCEPTED", 0, 1), Some(1), "a master has a count of its own");
+}
