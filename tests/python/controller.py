@@ -159,6 +159,119 @@ def test_a_guarantee_is_won_back_within_a_budget():
         assert controller.metric("preemptions_total") == len(borrower.events("Preempted")) == 8
 
 
+def on_nodes(*names):
+    """As a pod's affinity."""
+    term = {
+        "matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": names}]
+    }
+    required = {"nodeSelectorTerms": [term]}
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+
+
+def priority_class(name, value, **fields):
+    body = {"metadata": {"name": name}, "value": value, **fields}
+    api("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", body)
+    return name
+
+
+def test_a_pod_whose_policy_is_never_evicts_nobody():
+    mixed, node = team("mixed"), on_nodes("fake-0")
+    polite = priority_class("polite", 9, preemptionPolicy="Never")
+    pushy = priority_class("pushy", 5)
+    with start("--grounds=priority") as controller:
+        mixed.add_pod("minor", gpus=8, affinity=node)
+        wait_until("a full node", lambda: pods.bound(mixed))
+        mixed.add_pod("polite", gpus=8, affinity=node, priorityClassName=polite)
+        wait_until("a reason", lambda: message(mixed, "polite"))
+        settle(controller)
+        assert controller.metric("preemptions_total") == 0
+        mixed.add_pod("pushy", gpus=8, affinity=node, priorityClassName=pushy)
+        wait_until("an eviction", lambda: not pods.of(mixed, "minor"))
+    run("kubectl", "delete", "priorityclass", polite, pushy)
+
+
+def test_a_replacement_inherits_the_evictions_and_stops_preempting_at_three():
+    ranked, nodes = team("ranked"), {"fake-0", "fake-1"}
+    middle, urgent = priority_class("middle", 5), priority_class("urgent", 9)
+    labels = {"app": "middle"}
+    spec = cluster.pod_spec(8, affinity=on_nodes(*nodes), priorityClassName=middle)
+    template = {"metadata": {"labels": labels}, "spec": spec}
+    replica_set = {
+        "metadata": {"name": "middle"},
+        "spec": {"selector": {"matchLabels": labels}, "template": template},
+    }
+    replica_sets = "/apis/apps/v1/namespaces/ranked/replicasets"
+    api("POST", replica_sets, replica_set)
+
+    def evict_middle():
+        """Its replacement can then run only in place of a minor pod."""
+        own = wait_until("the replica", lambda: pods.bound(ranked, "middle"))[0]["spec"]["nodeName"]
+        ranked.add_pod("minor", gpus=8, affinity=on_nodes(*nodes - {own}))
+        wait_until("two full nodes", lambda: pods.bound(ranked, "minor"))
+        ranked.add_pod("urgent", gpus=8, affinity=on_nodes(own), priorityClassName=urgent)
+        wait_until("the urgent pod", lambda: pods.bound(ranked, "urgent"))
+
+    with start("--grounds=priority") as controller:
+        for _ in range(2):
+            evict_middle()
+            wait_until("the minor pod to go", lambda: not pods.of(ranked, "minor"))
+            wait_until("the replacement", lambda: pods.bound(ranked, "middle"))
+            api("DELETE", f"{ranked.path}/pods/urgent")
+            wait_until("the urgent pod to go", lambda: not pods.of(ranked, "urgent"))
+        evict_middle()
+        last = wait_until("the replacement", lambda: pods.of(ranked, "middle"))[0]
+        wait_until("a reason", lambda: message(ranked, last["metadata"]["name"]))
+        settle(controller)
+        assert pods.bound(ranked, "minor") and controller.metric("preemptions_total") == 5
+    with start("--grounds=priority"):
+        wait_until("a new leader to forget", lambda: pods.bound(ranked, "middle"))
+    api("DELETE", f"{replica_sets}/middle")
+    run("kubectl", "delete", "priorityclass", middle, urgent)
+
+
+def test_a_moved_pods_replacement_gets_its_new_room():
+    moved, rival = team("moved", guaranteed={GPU: 16}), team("eager", priority=1)
+    with start("--grounds=move") as controller:
+        rival.add_pods("full", 6, gpus=8, affinity=on_nodes(*list(NODES)[2:]))
+        rival.add_pod("most", gpus=4, affinity=on_nodes("fake-1"))
+        wait_until("the rival", lambda: len(pods.bound(rival)) == 7)
+        rival.add_pod("blocker", gpus=4, affinity=on_nodes("fake-1"))
+        wait_until("one free node", lambda: pods.bound(rival, "blocker"))
+        moved.add_pod("small", gpus=4, terminationGracePeriodSeconds=600)
+        wait_until("the small pod", lambda: pods.bound(moved))
+        api("DELETE", f"{rival.path}/pods/blocker")
+        moved.add_pod("whole", gpus=8)
+        wait_until("a move", lambda: controller.metric("preemptions_total") == 1)
+        rival.add_pod("late", gpus=4)
+        wait_until("a reason", lambda: message(rival, "late"))
+        moved.add_pod("replacement", gpus=4)
+        settle(controller)
+        api("DELETE", f"{moved.path}/pods/small?gracePeriodSeconds=0")
+        wait_until("both", lambda: pods.bound(moved, "whole") and pods.bound(moved, "replacement"))
+        assert planned_node(pods.of(moved, "replacement")[0]) == "fake-1"
+        assert not pods.released(rival, "late") and controller.metric("preemptions_total") == 1
+
+
+def test_a_jobs_room_is_waited_for_and_a_services_is_not():
+    outside, inside, asker = Namespace("unqueued"), team("inside"), team("asker", priority=1)
+    with start() as controller:
+        outside.add_pod("service", affinity=on_nodes("fake-0"))
+        inside.add_pod("service", affinity=on_nodes("fake-1"))
+        inside.add_pod("job", affinity=on_nodes("fake-2"), restartPolicy="Never")
+        wait_until("one on each node", lambda: len(pods.bound(outside) + pods.bound(inside)) == 3)
+        asker.add_pod("whole", gpus=8, affinity=on_nodes("fake-0", "fake-1"))
+        wait_until("a reason", lambda: message(asker, "whole"))
+        asker.add_pod("other", gpus=8, affinity=on_nodes("fake-2"))
+        wait_until("another reason", lambda: message(asker, "other"))
+        for node in ["fake-0", "fake-1", "fake-2"]:
+            inside.add_pod(f"small-{node}", affinity=on_nodes(node))
+        wait_until("those beside services", lambda: len(pods.bound(inside, "small")) == 2)
+        settle(controller)
+        assert not pods.released(inside, "small-fake-2")
+        api("DELETE", f"{inside.path}/pods/job")
+        wait_until("the job's room", lambda: pods.bound(asker, "other"))
+
+
 def test_of_two_rival_gangs_one_starts_whole():
     first, second = team("first"), team("second")
     kueue = {

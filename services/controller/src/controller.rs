@@ -15,6 +15,7 @@ use tracing::{Instrument, info, info_span, warn};
 
 use crate::NAME;
 use crate::events::{Events, Notice};
+use crate::evictions::{EvictionCounts, Workload};
 use crate::flags::Flags;
 use crate::metrics::Metrics;
 use crate::pods::{Failure, Setbacks, Target, write};
@@ -39,6 +40,7 @@ pub struct Controller {
     events: Arc<Events>,
     tree: Tree,
     setbacks: Setbacks,
+    eviction_counts: EvictionCounts,
     reservations: Vec<api::Reservation>,
     warnings: Vec<String>,
 }
@@ -47,6 +49,7 @@ impl Controller {
     pub fn new(client: kube::Client, flags: Flags, metrics: Metrics) -> Result<Self> {
         Ok(Self {
             service: Service::new(&flags.backend, metrics.embedded_rounds.clone())?,
+            eviction_counts: EvictionCounts::new(flags.min_runtime),
             client,
             flags,
             metrics,
@@ -89,11 +92,13 @@ impl Controller {
             let cluster = self.watched.cluster();
             self.tree.update(&cluster);
             self.setbacks.forget_pods_not_in(&cluster);
+            self.eviction_counts.update(&cluster, start);
             Builder {
                 cluster: &cluster,
                 tree: &self.tree,
                 flags: &self.flags,
                 setbacks: &self.setbacks,
+                eviction_counts: &self.eviction_counts,
             }
             .build()
         });
@@ -151,7 +156,7 @@ impl Controller {
         let grants = first_whole_gangs(&answer.grants, &request.candidates, room);
         drop(request);
         for warning in answer.warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
-            warn!(warning, "a queue's setting is probably not meant");
+            warn!(warning, "the answer has a warning");
         }
         let causes = answer
             .pending
@@ -206,16 +211,17 @@ impl Controller {
 
     async fn preempt(&mut self, evictions: &[api::Eviction]) {
         for eviction in evictions {
-            let Some(victim) =
-                self.watched.cluster().pods.get(&eviction.container_id).map(|pod| Target::of(pod))
-            else {
-                continue;
+            let (victim, workload) = match self.watched.cluster().pods.get(&eviction.container_id) {
+                Some(pod) => (Target::of(pod), Workload::of(pod)),
+                None => continue,
             };
+            let uid = victim.uid.clone();
             let ground = enum_words(eviction.ground().as_str_name());
             let message =
                 format!("evicted for {}, on the ground of {ground}", eviction.candidate_id);
             if self.evict(Notice { pod: victim, reason: "Preempted", message }).await {
                 self.metrics.preemptions.inc();
+                self.eviction_counts.add_preemption(&uid, workload, Instant::now());
             }
         }
     }
@@ -250,13 +256,15 @@ impl Controller {
                 .filter(goes)
                 .filter(is_ours)
                 .filter(is_due)
-                .map(Target::of)
+                .map(|pod| (Target::of(pod), Workload::of(pod)))
                 .collect()
         };
-        for pod in victims {
+        for (pod, workload) in victims {
+            let uid = pod.uid.clone();
             let message = "evicted to be planned again: the node that it, or a pod of its gang, was pinned to has no room".into();
             if self.evict(Notice { pod, reason: "LostItsNode", message }).await {
                 self.metrics.stuck_evictions.inc();
+                self.eviction_counts.pass_on(&uid, workload);
             }
         }
     }

@@ -62,7 +62,7 @@ pub struct Flags {
     grounds: Vec<Ground>,
     /// Evict no pod that has run for less than this
     #[arg(long, env = "SCHEDPOLICY_MIN_RUNTIME", value_name = "DURATION", default_value = "0s", value_parser = humantime::parse_duration)]
-    min_runtime: Duration,
+    pub min_runtime: Duration,
     /// Lift every gate of ours, list the workloads whose templates carry one, and exit
     #[arg(long)]
     pub lift_gates: bool,

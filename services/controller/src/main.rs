@@ -4,6 +4,7 @@ mod api_server;
 mod bounds;
 mod controller;
 mod events;
+mod evictions;
 mod flags;
 mod lease;
 mod metrics;

@@ -4,15 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
 use schedpolicy_api::{self as api, Resources};
-use schedpolicy_import::kubernetes::{Cluster, Membership, Owner, Pod};
+use schedpolicy_import::kubernetes::{Cluster, Membership, NO_QUEUE, Owner, Pod};
 
 use crate::bounds::Bounds;
+use crate::evictions::EvictionCounts;
 use crate::flags::Flags;
 use crate::pods::{Setbacks, Target};
 use crate::queues::Tree;
-
-/// Of the classes system-cluster-critical and system-node-critical.
-const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 pub struct Snapshot {
     /// Without reservations.
@@ -45,11 +43,39 @@ pub fn is_stuck(pod: &Pod, timeout: Duration) -> bool {
     !pod.is_bound() && pod.is_unschedulable && is_overdue
 }
 
+/// Open-ended pods that cannot be victims are listed as one container for each of these, which
+/// tells reservations not to wait for their room and keeps the request small.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Services<'a> {
+    node: &'a str,
+    application: &'a str,
+}
+
+impl Services<'_> {
+    fn container(&self, held: Option<Resources>) -> api::Container {
+        let request = api::Candidate {
+            // No pod's id has a space.
+            id: format!("services {}/{}", self.application, self.node),
+            application: self.application.into(),
+            resources: held,
+            ..Default::default()
+        };
+        api::Container {
+            request: Some(request),
+            node: self.node.into(),
+            non_preemptible: true,
+            open_ended: true,
+            ..Default::default()
+        }
+    }
+}
+
 pub struct Builder<'a> {
     pub cluster: &'a Cluster,
     pub tree: &'a Tree,
     pub flags: &'a Flags,
     pub setbacks: &'a Setbacks,
+    pub eviction_counts: &'a EvictionCounts,
 }
 
 impl<'a> Builder<'a> {
@@ -100,6 +126,7 @@ impl<'a> Builder<'a> {
         for &pod in pods {
             let mut candidate = api::Candidate {
                 application: pod.namespace().into(),
+                times_evicted: self.eviction_counts.of(&pod.uid),
                 ..bounds.mapping.candidate(pod)
             };
             let is_modelled = bounds.simplify(pod, &mut candidate);
@@ -150,7 +177,9 @@ impl<'a> Builder<'a> {
             in_queues.map(|(&namespace, _)| (namespace, application(namespace))).collect();
         let index_of: HashMap<_, _> =
             self.cluster.nodes.keys().map(String::as_str).zip(0..).collect();
-        let (preempts, mut unbound) = (self.flags.preemption().is_some(), 0);
+        let preempts = self.flags.preemption().is_some();
+        let mut unbound = 0;
+        let mut services = BTreeMap::new();
         for pod in self.cluster.live_pods() {
             let node_name = match &pod.release {
                 _ if pod.is_bound() => pod.node.as_str(),
@@ -169,29 +198,39 @@ impl<'a> Builder<'a> {
             let add_to = |sum: &mut Option<Resources>| {
                 sum.get_or_insert_default().combine(bounds.held(pod), i64::saturating_add)
             };
-            match (node, application) {
-                (Some(_), Some(_)) if preempts && pod.owner != Owner::Node => {
+            match node {
+                None => {}
+                // Its room is never there for others, not even on the emptied cluster.
+                Some(node) if pod.owner == Owner::Node => {
+                    let capacity = node.capacity.get_or_insert_default();
+                    capacity.combine(bounds.held(pod), |all, own| all.saturating_sub(own).max(0));
+                }
+                Some(_) if preempts && application.is_some() => {
                     snapshot.containers.push(self.container(pod, bounds, node_name));
+                    continue;
                 }
-                (node, application) => {
-                    application
-                        .into_iter()
-                        .for_each(|application| add_to(&mut application.allocated));
-                    match node {
-                        // Otherwise a reservation could wait for room that never comes.
-                        Some(node) if pod.owner == Owner::Node => {
-                            node.capacity
-                                .get_or_insert_default()
-                                .combine(bounds.held(pod), |all, own| {
-                                    all.saturating_sub(own).max(0)
-                                });
-                        }
-                        Some(node) => add_to(&mut node.allocated),
-                        None => {}
-                    }
+                Some(_) if pod.is_open_ended => {
+                    let application = application.map_or(NO_QUEUE, |_| pod.namespace());
+                    add_to(services.entry(Services { node: node_name, application }).or_default());
+                    continue;
                 }
+                Some(node) => add_to(&mut node.allocated),
+            }
+            if let Some(application) = application {
+                add_to(&mut application.allocated);
             }
         }
+        // A listed container needs an application, and that needs a queue.
+        if services.keys().any(|all| all.application == NO_QUEUE) {
+            snapshot.queues.push(api::Queue { name: NO_QUEUE.into(), ..Default::default() });
+            let outside = api::Application {
+                id: NO_QUEUE.into(),
+                queue: NO_QUEUE.into(),
+                ..Default::default()
+            };
+            applications.insert(NO_QUEUE, outside);
+        }
+        snapshot.containers.extend(services.into_iter().map(|(all, held)| all.container(held)));
         snapshot.applications = applications.into_values().collect();
         unbound
     }
@@ -199,9 +238,10 @@ impl<'a> Builder<'a> {
     fn container(&self, pod: &'a Pod, bounds: &mut Bounds<'a>, node: &str) -> api::Container {
         let mut container = bounds.mapping.container(pod, pod.namespace(), node);
         container.terminating |= self.setbacks.is_evicted(&pod.uid);
-        container.non_preemptible |=
-            pod.priority >= CRITICAL_PRIORITY || self.setbacks.refused_eviction(&pod.uid);
+        container.open_ended &= !container.terminating;
+        container.non_preemptible |= self.setbacks.refused_eviction(&pod.uid);
         if let Some(request) = &mut container.request {
+            request.times_evicted = self.eviction_counts.of(&pod.uid);
             request.resources = Some(bounds.held(pod).filter(|&(_, amount)| amount > 0).collect());
             // Only a pod that would be replaced, and that we could place, may be moved.
             if !bounds.simplify(pod, request) || pod.owner == Owner::None {
