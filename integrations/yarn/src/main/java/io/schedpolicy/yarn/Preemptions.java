@@ -20,10 +20,27 @@ final class Preemptions {
   private final PolicyScheduler scheduler;
   private final Duration waitBeforeKill;
   private final Map<ContainerId, Warning> warnings = new HashMap<>();
+  private final EvictionCounts counts;
 
   Preemptions(PolicyScheduler scheduler, Duration waitBeforeKill) {
     this.scheduler = scheduler;
     this.waitBeforeKill = waitBeforeKill;
+    counts = new EvictionCounts(scheduler.getRMContext());
+  }
+
+  EvictionCounts counts() {
+    return counts;
+  }
+
+  /** Counts the victims that have gone since they were warned. */
+  void settle() {
+    List<RMContainer> gone =
+        warnings.values().stream().map(Warning::victim).filter(RMContainer::completed).toList();
+    for (RMContainer victim : gone) {
+      counts.add(victim);
+      warnings.remove(victim.getContainerId());
+    }
+    counts.forgetEndedApplications();
   }
 
   Set<ContainerId> warned() {
@@ -38,12 +55,14 @@ final class Preemptions {
             .filter(Reservation::getPromised)
             .map(reservation -> snapshot.ask(reservation.getCandidateId()).id())
             .collect(Collectors.toSet());
+    settle();
     // A victim is spared if the ask that it would make room for no longer waits for it.
-    warnings.values().removeIf(each -> each.victim.completed() || !promised.contains(each.askId));
+    warnings.values().removeIf(each -> !promised.contains(each.askId));
 
     List<Warning> due = warnings.values().stream().filter(each -> each.killAt <= now).toList();
     for (Warning warning : due) {
       scheduler.markContainerForKillable(warning.victim);
+      counts.add(warning.victim);
       warnings.remove(warning.victim.getContainerId());
     }
     for (Eviction eviction : answer.getEvictionsList()) {

@@ -102,8 +102,9 @@ final class Rounds {
       lastRefresh = Time.monotonicNow();
     }
     final long offers = scheduler.takeHeartbeats();
+    preemptions.settle();
     Snapshot snapshot =
-        scheduler.withReadLock(() -> new Snapshot(scheduler, settings, preemptions.warned()));
+        scheduler.withReadLock(() -> new Snapshot(scheduler, settings, preemptions));
     hasWorkForStock = snapshot.hasWorkForStock();
     snapshot.leftToStock().forEach(kind -> logOnce("Left to stock allocation: " + kind));
 

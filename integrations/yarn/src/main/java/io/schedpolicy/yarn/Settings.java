@@ -6,8 +6,11 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Set;
 import java.util.TreeSet;
 import java.util.concurrent.TimeUnit;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.capacity.CapacitySchedulerConfiguration;
 import schedpolicy.v1.PolicyOuterClass.Ground;
@@ -23,6 +26,7 @@ record Settings(
     Duration interval,
     Placement placement,
     boolean preferLocality,
+    Set<String> openEndedTypes,
     List<Ground> grounds,
     Duration minRuntime,
     Duration waitBeforeKill) {
@@ -57,6 +61,9 @@ record Settings(
             conf.getTrimmed(PREFIX + "placement", "spread"),
             Map.of("pack", Placement.PLACEMENT_PACK, "spread", Placement.PLACEMENT_SPREAD)),
         conf.getBoolean(PREFIX + "prefer-locality", false),
+        Stream.of(conf.getTrimmedStrings(PREFIX + "open-ended-types", "yarn-service"))
+            .map(type -> type.toLowerCase(Locale.ROOT))
+            .collect(Collectors.toSet()),
         conf.getTrimmedStringCollection(GROUNDS).stream().map(Settings::ground).toList(),
         duration(conf, PREFIX + "preemption.min-runtime", 0),
         duration(
@@ -67,6 +74,10 @@ record Settings(
 
   boolean preempts() {
     return !grounds.isEmpty();
+  }
+
+  boolean isOpenEnded(String applicationType) {
+    return openEndedTypes.contains(applicationType.toLowerCase(Locale.ROOT));
   }
 
   private static Ground ground(String name) {

@@ -9,7 +9,7 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
 import org.apache.hadoop.yarn.api.records.ApplicationId;
-import org.apache.hadoop.yarn.api.records.ContainerId;
+import org.apache.hadoop.yarn.api.records.ApplicationTimeoutType;
 import org.apache.hadoop.yarn.api.records.ExecutionType;
 import org.apache.hadoop.yarn.api.records.Resource;
 import org.apache.hadoop.yarn.api.records.ResourceRequest;
@@ -51,8 +51,12 @@ final class Snapshot {
   /** A queue's weight is its capacity in millionths. */
   private static final float WHOLE = 1e6f;
 
+  /** What the containers of one application have in common. */
+  private record Traits(boolean isPreemptible, boolean isOpenEnded, int timesEvicted) {}
+
   private final PolicyScheduler scheduler;
   private final Settings settings;
+  private final Preemptions preemptions;
   private final UserLimits userLimits;
   private final Resource capacity;
   private final PlanRequest.Builder request = PlanRequest.newBuilder();
@@ -65,23 +69,26 @@ final class Snapshot {
   private final Set<String> racks = new HashSet<>();
   private final Map<String, Ask> asks = new HashMap<>();
   private final Map<String, RMContainer> containers = new HashMap<>();
-  private final Map<ApplicationId, Boolean> isPreemptible = new HashMap<>();
+  private final Set<ApplicationId> applications = new HashSet<>();
+
+  /** The applications whose containers are listed one by one, and not as sums. */
+  private final Map<ApplicationId, Traits> listed = new HashMap<>();
+
   private final List<RMContainer> stockReservations = new ArrayList<>();
   private final Set<String> leftToStock = new HashSet<>();
   private boolean hasWorkForStock;
 
-  /**
-   * Needs the scheduler's read lock. {@code warned} containers were told that they will be killed.
-   */
-  Snapshot(PolicyScheduler scheduler, Settings settings, Set<ContainerId> warned) {
+  /** Needs the scheduler's read lock. */
+  Snapshot(PolicyScheduler scheduler, Settings settings, Preemptions preemptions) {
     this.scheduler = scheduler;
     this.settings = settings;
+    this.preemptions = preemptions;
     userLimits = new UserLimits(scheduler);
     capacity = scheduler.partitionCapacity();
     scheduler.getNodeTracker().getAllNodes().forEach(this::indexNode);
     addChildren(scheduler.getRootQueue(), isProtected(scheduler.getRootQueue(), false));
     if (hasCandidates()) {
-      nodes.forEach((name, node) -> addNode(name, node, warned));
+      nodes.forEach(this::addNode);
     }
   }
 
@@ -106,11 +113,11 @@ final class Snapshot {
     }
   }
 
-  private void addNode(String name, FiCaSchedulerNode node, Set<ContainerId> warned) {
+  private void addNode(String name, FiCaSchedulerNode node) {
     Resource unlisted = Resources.clone(node.getAllocatedResource());
-    if (settings.preempts()) {
+    if (!listed.isEmpty()) {
       for (RMContainer container : node.getCopiedListOfRunningContainers()) {
-        if (addContainer(container, name, warned)) {
+        if (addContainer(container, name)) {
           Resources.subtractFrom(unlisted, container.getAllocatedResource());
         }
       }
@@ -132,14 +139,19 @@ final class Snapshot {
         && !CapacityScheduler.shouldSkipNodeSchedule(node, scheduler, false);
   }
 
-  private boolean addContainer(RMContainer container, String node, Set<ContainerId> warned) {
+  private boolean addContainer(RMContainer container, String node) {
     ApplicationId application = container.getApplicationAttemptId().getApplicationId();
-    Boolean preemptible = isPreemptible.get(application);
-    if (preemptible == null || container.getExecutionType() != ExecutionType.GUARANTEED) {
+    Traits traits = listed.get(application);
+    if (traits == null || container.getExecutionType() != ExecutionType.GUARANTEED) {
       return false;
     }
     String id = container.getContainerId().toString();
     containers.put(id, container);
+    boolean isWarned = preemptions.warned().contains(container.getContainerId());
+    int timesEvicted =
+        container.isAMContainer()
+            ? preemptions.counts().ofMaster(application)
+            : traits.timesEvicted();
     cluster.addContainers(
         PolicyOuterClass.Container.newBuilder()
             .setRequest(
@@ -148,11 +160,13 @@ final class Snapshot {
                     .setApplication(application.toString())
                     .setResources(Amounts.of(container.getAllocatedResource()))
                     .setPriorityRank(container.getAllocatedPriority().getPriority())
+                    .setTimesEvicted(timesEvicted)
                     .setApplicationMaster(container.isAMContainer()))
             .setNode(node)
             .setStartedAt(Amounts.time(container.getCreationTime()))
-            .setTerminating(warned.contains(container.getContainerId()))
-            .setNonPreemptible(!preemptible)
+            .setTerminating(isWarned)
+            .setNonPreemptible(!traits.isPreemptible())
+            .setOpenEnded(traits.isOpenEnded() && !isWarned)
             .build());
     return true;
   }
@@ -197,7 +211,7 @@ final class Snapshot {
       RMApp submitted = scheduler.getRMContext().getRMApps().get(attempt.getApplicationId());
       if (submitted == null
           || attempt.isStopped()
-          || isPreemptible.putIfAbsent(attempt.getApplicationId(), !isProtected) != null) {
+          || !applications.add(attempt.getApplicationId())) {
         continue;
       }
       Resource used = attempt.getAppAttemptResourceUsage().getUsed(PARTITION);
@@ -210,10 +224,15 @@ final class Snapshot {
               .setPriority(isFair ? 0 : attempt.getPriority().getPriority())
               .setSubmittedAt(Amounts.time(submitted.getSubmitTime()))
               .setPreferLocality(settings.preferLocality());
-      if (!settings.preempts()) {
+      int firstCandidate = request.getCandidatesCount();
+      List<Ask> added = addAsks(attempt);
+      int timesEvicted = countEvictions(submitted, firstCandidate);
+      Traits traits = new Traits(!isProtected, isOpenEnded(submitted), timesEvicted);
+      if (settings.preempts() || traits.isOpenEnded()) {
+        listed.put(attempt.getApplicationId(), traits);
+      } else {
         application.setAllocated(Amounts.of(used));
       }
-      List<Ask> added = addAsks(attempt);
       List<String> blacklist = added.isEmpty() ? List.of() : blacklist(attempt);
       if (!blacklist.isEmpty()) {
         application.setBlacklist(Blacklist.newBuilder().addAllCurrent(blacklist));
@@ -233,6 +252,32 @@ final class Snapshot {
         .getPolicyBuilder()
         .setNodeLocalityDelay(Localities.nodeDelay(leaf))
         .setRackLocalityDelay(Localities.rackDelay(leaf));
+  }
+
+  private boolean isOpenEnded(RMApp application) {
+    return settings.isOpenEnded(application.getApplicationType())
+        && !application.getApplicationTimeouts().containsKey(ApplicationTimeoutType.LIFETIME);
+  }
+
+  /**
+   * Sets the counts of an application's candidates, which are those from {@code first} on. Returns
+   * that of its containers other than the master.
+   */
+  private int countEvictions(RMApp application, int first) {
+    long asksFor = 0;
+    for (int index = first; index < request.getCandidatesCount(); index++) {
+      asksFor += request.getCandidates(index).getCount();
+    }
+    int ofEachOther = preemptions.counts().ofEachOther(application, asksFor);
+    int ofMaster = preemptions.counts().ofMaster(application.getApplicationId());
+    for (int index = first; index < request.getCandidatesCount(); index++) {
+      Candidate candidate = request.getCandidates(index);
+      int times = candidate.getApplicationMaster() ? ofMaster : ofEachOther;
+      if (times > 0) {
+        request.setCandidates(index, candidate.toBuilder().setTimesEvicted(times));
+      }
+    }
+    return ofEachOther;
   }
 
   /** A master obeys the system's list, and every other container its application's. */
@@ -318,8 +363,8 @@ final class Snapshot {
         .setPlacement(settings.placement())
         .setHoldTheLine(true)
         .addAllReservations(reservations);
+    cluster.setNow(Amounts.time(System.currentTimeMillis()));
     if (settings.preempts()) {
-      cluster.setNow(Amounts.time(System.currentTimeMillis()));
       request
           .getPreemptionBuilder()
           .addAllGrounds(settings.grounds())

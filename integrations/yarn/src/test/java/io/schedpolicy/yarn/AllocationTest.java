@@ -33,6 +33,7 @@ import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /** What Plan grants through a real ResourceManager. */
@@ -224,6 +225,40 @@ class AllocationTest {
         small.protocol().allocate(List.of(), List.of(small.containers().get(0).getContainerId()));
       }
       large.awaitCount(1);
+    }
+  }
+
+  @Test
+  void roomGathersForAllThatIsWithinTheGuarantee() throws Exception {
+    try (MockCluster cluster = new MockCluster(Configurations.twoQueues(conf(), "10", "90"))) {
+      cluster.addNodes(2, MockCluster.size(6, 8));
+      Master large = cluster.start("b", "large");
+      Master small = cluster.start("a", "small").ask(Integer.MAX_VALUE, SMALL);
+      small.awaitCount(10);
+      large.ask(2, MockCluster.size(4, 1));
+      cluster.passRounds();
+      // They were spread, so this frees two on each node.
+      small.release(4);
+      cluster.passRounds();
+      assertEquals(List.of(6, 0), List.of(small.count(), large.count()));
+      small.release(4);
+      large.awaitCount(2);
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({"YARN, 0", "yarn-service, 2"})
+  void nothingWaitsForTheRoomOfServices(String type, int granted) throws Exception {
+    try (MockCluster cluster = new MockCluster(Configurations.twoQueues(conf(), "10", "90"))) {
+      cluster.addNode(ONE, MockCluster.size(10, 8));
+      Master large = cluster.start("b", "large");
+      final Master small = cluster.start("a", "small");
+      cluster.launch(cluster.submit("a", "web", SMALL, type)).ask(5, SMALL).awaitCount(5);
+      large.ask(1, MockCluster.size(6, 1));
+      cluster.passRounds();
+      small.ask(2, SMALL);
+      cluster.passRounds();
+      assertEquals(granted, small.count());
     }
   }
 

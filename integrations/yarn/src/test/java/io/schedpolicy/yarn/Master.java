@@ -66,6 +66,14 @@ record Master(MockCluster cluster, RMApp application, MockAM protocol) {
         .toList();
   }
 
+  /** Gives up its oldest containers. */
+  void release(int count) throws Exception {
+    // Only containers that it has been told of can be released.
+    protocol.doHeartbeat();
+    var oldest = containers().stream().limit(count).map(RMContainer::getContainerId);
+    protocol.allocate(List.of(), oldest.toList());
+  }
+
   int count() {
     return containers().size();
   }

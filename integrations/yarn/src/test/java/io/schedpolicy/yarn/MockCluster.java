@@ -68,6 +68,10 @@ final class MockCluster implements AutoCloseable {
   }
 
   RMApp submit(String queue, String user, Resource master) throws Exception {
+    return submit(queue, user, master, YarnConfiguration.DEFAULT_APPLICATION_TYPE);
+  }
+
+  RMApp submit(String queue, String user, Resource master, String type) throws Exception {
     // Hadoop's own wait looks for a state that a quick allocation has already left.
     RMApp application =
         MockRMAppSubmitter.submit(
@@ -75,6 +79,7 @@ final class MockCluster implements AutoCloseable {
             MockRMAppSubmissionData.Builder.createWithResource(master, manager)
                 .withQueue(queue)
                 .withUser(user)
+                .withAppType(type)
                 .withWaitForAppAcceptedState(false)
                 .build());
     manager.waitForState(application.getApplicationId(), RMAppState.ACCEPTED);

@@ -14,6 +14,8 @@ import org.apache.hadoop.yarn.conf.YarnConfiguration;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMAppState;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.capacity.CapacitySchedulerConfiguration;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 
 /** Guarantees that come back through YARN's warn-then-kill. */
 class PreemptionTest {
@@ -89,6 +91,51 @@ class PreemptionTest {
       Thread.sleep(2500);
       cluster.passRounds();
       assertEquals(0, MockCluster.metric("PreemptedContainers"));
+    }
+  }
+
+  /** The queues' priorities are the only ground: a gives way to b, and b to c. */
+  private static YarnConfiguration ranked(Service service) {
+    var conf = conf(service, "0");
+    conf.set("yarn.scheduler.schedpolicy.preemption.grounds", "priority");
+    return Configurations.capacity(
+        conf,
+        "root.queues=a,b,c,idle",
+        "root.ordering-policy=priority-utilization",
+        "root.a.capacity=0.1",
+        "root.b.capacity=0.1",
+        "root.c.capacity=0.1",
+        "root.idle.capacity=99.7",
+        "root.b.priority=1",
+        "root.c.priority=2",
+        "root.c.user-limit-factor=-1");
+  }
+
+  @ParameterizedTest
+  @CsvSource({"0, false", "3, true"})
+  void threeEvictionsBarOnlyAnApplicationWithFewContainers(int finished, boolean preempts)
+      throws Exception {
+    Resource large = MockCluster.size(5, 1);
+    try (Service service = new Service();
+        MockCluster cluster = new MockCluster(ranked(service))) {
+      cluster.addNodes(1, MockCluster.size(8, 8));
+      final Master minor = cluster.start("a", "minor");
+      Master middle = cluster.start("b", "middle");
+      Master urgent = cluster.start("c", "urgent");
+      middle.ask(finished, SMALL).awaitCount(finished);
+      middle.release(finished);
+      for (int evictions = 0; evictions < 3; evictions++) {
+        middle.ask(1, large).awaitCount(1);
+        // Once it is acquired, the ResourceManager does not ask for it again by itself.
+        middle.protocol().doHeartbeat();
+        urgent.ask(1, large).awaitCount(1);
+        urgent.release(1);
+      }
+      minor.ask(1, large).awaitCount(1);
+      middle.ask(1, large);
+      cluster.passRounds();
+      cluster.passRounds();
+      assertEquals(preempts ? 4 : 3, MockCluster.metric("PreemptedContainers"));
     }
   }
 
