@@ -76,6 +76,8 @@ fn a_bad_cell_gets_its_row_and_column() {
         ("1800", "soon", "row 4, column duration: \"soon\" is not a time"),
         ("\nc,train,3600", "\n\nc,train,-1", "row 5, column submitted: \"-1\" is negative"),
         ("1800", "\"1,800\"", "row 4, column duration: \"1,800\" could have a decimal mark"),
+        ("1800", "", "row 4, column duration: \"\" is empty"),
+        ("gang_size", "open_ended", "row 2, column open_ended: \"2\" is not yes or no"),
         ("1800,2", "1800,0", "row 4, column gang_size"),
         ("1800,2,1.5,8", "1800,2,1.5,0.5", "row 4, column gpu: \"0.5\" is not a whole number"),
         ("train", "trian", "row 4, column queue: \"trian\" is not a leaf queue"),
@@ -113,4 +115,93 @@ fn the_report_stands_alone_and_keeps_names_as_text() {
     assert!(
         run(&format!("{command} {}", cluster.display()), JOBS).unwrap_err().contains("overwrite")
     );
+}
+
+fn replay(cluster: &str, flags: &str, jobs: &str) -> Value {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("cluster.yaml");
+    std::fs::write(&file, cluster).unwrap();
+    let command = format!("simulate {} - -o json {flags}", file.display());
+    json_of(command.trim_end(), jobs)["clusters"][0].take()
+}
+
+/// In the order of submission.
+fn each_job(outcome: &Value, figure: &str) -> Value {
+    outcome["jobs"].as_array().unwrap().iter().map(|job| job[figure].clone()).collect()
+}
+
+#[test]
+fn limits_and_guarantees_follow_the_size_of_the_cluster() {
+    let sized = read("tests/inputs/plan/sized.yaml");
+    let jobs = read("tests/inputs/plan/sized.csv");
+    assert_eq!(each_job(&replay(&sized, "", &jobs), "waitSeconds"), json!([0, 0]));
+
+    let three = format!("{}\nq,0,100,4", jobs.trim_end());
+    assert_eq!(each_job(&replay(&sized, "", &three), "waitSeconds"), json!([0, 0, 120]));
+
+    // A draining node counts as far as it is allocated, so the maximum is 8 and not 5.
+    let draining = "{name: b, state: NODE_STATE_DRAINING, allocated: {cpu: 6},";
+    let outcome = replay(&sized.replace("{name: b,", draining), "", &jobs);
+    assert_eq!(each_job(&outcome, "waitSeconds"), json!([0, 0]));
+
+    // The third job waits for a node, within the guarantee of 18 and beyond the stated 9.
+    let guaranteed = sized.replace("maximum: {cpu: 5}", "guaranteed: {cpu: 9}");
+    let outcome = replay(&guaranteed, "--until 240s", &three.replace(",4", ",6"));
+    assert_eq!(queue(&outcome, "q")["resources"][0]["guaranteed"], 18_000);
+    assert_eq!(queue(&outcome, "q")["owed"], 0.5);
+}
+
+const ONE_NODE: &str = "cluster: {nodes: [{name: a, capacity: {gpu: 4}}]}";
+
+#[test]
+fn a_job_that_never_preempts_waits() {
+    for (cell, wait) in [("", 60), ("no", 60), ("Yes", 540)] {
+        let jobs =
+            format!("submitted,duration,gpu,priority,never_preempts\n0,600,4,0,\n60,60,4,9,{cell}");
+        let outcome = replay(ONE_NODE, "--grounds priority", &jobs);
+        assert_eq!(each_job(&outcome, "waitSeconds"), json!([0, wait]), "{cell}");
+    }
+}
+
+#[test]
+fn evictions_are_counted_so_that_equal_victims_take_turns() {
+    let jobs = "submitted,duration,gpu,priority\n0,9h,2,0\n0,9h,2,0\n1h,60,2,9\n2h,60,2,9";
+    let outcome = replay(ONE_NODE, "--grounds priority", jobs);
+    assert_eq!(each_job(&outcome, "evictions"), json!([1, 1, 0, 0]));
+}
+
+/// The second job needs the room of the first, and the third fits beside the first.
+fn waits_behind(duration: &str, open_ended: &str) -> Value {
+    let jobs = format!(
+        "submitted,duration,gpu,priority,open_ended\n0,{duration},1,0,{open_ended}\n60,60,4,9,\n120,60,1,0,"
+    );
+    each_job(&replay(ONE_NODE, "--reservations", &jobs), "waitSeconds")
+}
+
+#[test]
+fn nothing_waits_for_the_room_of_an_open_ended_job() {
+    assert_eq!(waits_behind("1h", "no"), json!([0, 3540, 3540]));
+    assert_eq!(waits_behind("1h", "yes"), json!([0, 3540, 0]));
+    assert_eq!(waits_behind("", "yes"), json!([0, null, 0]));
+}
+
+#[test]
+fn a_quiet_replay_wakes_when_a_pause_begins_and_when_it_ends() {
+    const HOUR: u64 = 3600;
+    assert_eq!(waits_behind("30h", "no")[2], 4 * HOUR - 60);
+
+    // It pauses from 4h to 8h, and again from 16h. Had the replay slept through the end of the
+    // first pause, the second would begin later.
+    let jobs = "submitted,duration,gpu,priority\n0,30h,1,0\n60,60,4,9\n10h,60,1,0";
+    let outcome = replay(ONE_NODE, "--reservations", jobs);
+    assert_eq!(each_job(&outcome, "waitSeconds")[2], 6 * HOUR + 60);
+}
+
+#[test]
+fn a_replay_ends_though_a_reservation_waits_for_room_that_never_comes() {
+    let cluster = "cluster: {nodes: [{name: a, capacity: {gpu: 4}, allocated: {gpu: 1}}]}";
+    let jobs = "submitted,duration,gpu,priority\n0,60,4,9\n0,60,1,0";
+    let outcome = replay(cluster, "--reservations", jobs);
+    assert_eq!(each_job(&outcome, "waitSeconds"), json!([null, 4 * 3600]));
+    assert!(outcome["untilSeconds"].as_u64().unwrap() < 24 * 3600, "{outcome}");
 }

@@ -49,6 +49,14 @@ impl Cell<'_> {
             .map_err(|_| "is out of range".into())
     }
 
+    pub fn yes_or_no(&self) -> Result<bool, String> {
+        match self.text.to_lowercase().as_str() {
+            "yes" | "true" | "1" => Ok(true),
+            "no" | "false" | "0" => Ok(false),
+            _ => Err("is not yes or no".into()),
+        }
+    }
+
     /// `5400`, `90m`, `1h 30m` or `1:30:00`. A part of a second counts as one.
     pub fn seconds(&self) -> Result<u64, String> {
         const CENTURIES: f64 = 1e11;

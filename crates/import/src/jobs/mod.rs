@@ -14,7 +14,7 @@ use cells::Cell;
 /// The column that stands for whatever the cluster calls its GPUs.
 pub const GPU: &str = "gpu";
 /// With the resources that have a domain, such as `nvidia.com/gpu`.
-const COLUMNS: [&str; 11] = [
+const COLUMNS: [&str; 13] = [
     "id",
     "queue",
     "application",
@@ -23,6 +23,8 @@ const COLUMNS: [&str; 11] = [
     "gang_size",
     "priority",
     "requires",
+    "never_preempts",
+    "open_ended",
     MEMORY,
     CPU,
     GPU,
@@ -41,9 +43,13 @@ pub struct Job {
     pub application: String,
     /// In seconds from the start.
     pub submitted: u64,
-    pub duration: u64,
+    /// Only an open-ended job may have none, and then it never ends.
+    pub duration: Option<u64>,
     pub gang_size: u32,
     pub priority: Option<i32>,
+    pub never_preempts: bool,
+    /// The scheduler is told that it will not end by itself.
+    pub is_open_ended: bool,
     /// Of each container.
     pub resources: api::Resources,
     pub requirements: Vec<api::LabelRequirement>,
@@ -117,13 +123,16 @@ fn read_job(table: &table::Table, row: u64, cells: &[String]) -> Result<Job, Err
             Error::Content(format!("row {row}, column {column}: {shown:?} {problem}"))
         })?;
     }
+    if job.duration.is_none() && !job.is_open_ended {
+        return Err(Error::Content(format!("row {row}, column duration: \"\" is empty")));
+    }
     Ok(job)
 }
 
 fn read_cell(job: &mut Job, column: &str, cell: &Cell) -> Result<(), String> {
     let mut set = |amount| job.resources.combine([(column, amount)], |_, given| given);
     match (column, cell.text) {
-        ("submitted" | "duration", "") => return Err("is empty".into()),
+        ("submitted", "") => return Err("is empty".into()),
         (_, "") => {}
         ("id", text) => job.id = text.into(),
         ("queue", text) => job.queue = text.into(),
@@ -137,13 +146,15 @@ fn read_cell(job: &mut Job, column: &str, cell: &Cell) -> Result<(), String> {
                 })?,
             }
         }
-        ("duration", _) => job.duration = cell.seconds()?,
+        ("duration", _) => job.duration = Some(cell.seconds()?),
         ("gang_size", _) => match cell.whole()? {
             size @ 1..=LARGEST_GANG => job.gang_size = size,
             _ => return Err(format!("is not between 1 and {LARGEST_GANG}")),
         },
         ("priority", _) => job.priority = Some(cell.whole()?),
         ("requires", _) => job.requirements = cell.requirements()?,
+        ("never_preempts", _) => job.never_preempts = cell.yes_or_no()?,
+        ("open_ended", _) => job.is_open_ended = cell.yes_or_no()?,
         (MEMORY, _) => set(cell.bytes()?),
         (CPU, _) => set(cell.amount(3)?),
         _ if column == GPU || column.contains('/') => set(cell.amount(0)?),

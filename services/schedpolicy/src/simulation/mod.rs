@@ -2,6 +2,8 @@
 
 mod books;
 mod outcome;
+mod pauses;
+mod sizing;
 mod workload;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -14,10 +16,13 @@ use schedpolicy_engine::Engine;
 use crate::print;
 use books::Books;
 pub use outcome::{Outcome, QueueOutcome, STEPS, Waits};
+use pauses::Pauses;
 pub use workload::Workload;
 
 /// Starts the ids that are made up for jobs. No name that a person types starts so.
 const OWN: char = '\u{1}';
+/// The end of a run whose job has no duration.
+const NEVER: u64 = u64::MAX;
 
 /// One stay of a job on the cluster. Times are seconds from the start.
 pub struct Run {
@@ -45,6 +50,9 @@ pub struct Simulation<'a> {
     books: Books<'a>,
     /// By job: its position in the runs, and its grants.
     running: HashMap<usize, (usize, Vec<api::Grant>)>,
+    /// By job.
+    times_evicted: Vec<u32>,
+    pauses: Pauses,
     named_applications: HashSet<&'a str>,
     submitted: usize,
     finished: usize,
@@ -66,6 +74,7 @@ impl<'a> Simulation<'a> {
         let books = Books::new(workload, &mut request.cluster.get_or_insert_default().containers);
         let applications =
             workload.request.cluster.iter().flat_map(|cluster| &cluster.applications);
+        let start = request.cluster.as_ref().and_then(|cluster| cluster.now).unwrap_or_default();
         Self {
             workload,
             engine,
@@ -73,6 +82,8 @@ impl<'a> Simulation<'a> {
             request,
             books,
             running: HashMap::new(),
+            times_evicted: vec![0; workload.jobs.len()],
+            pauses: Pauses::new(start),
             named_applications: applications.map(|application| application.id.as_str()).collect(),
             submitted: 0,
             finished: 0,
@@ -94,26 +105,43 @@ impl<'a> Simulation<'a> {
             progress(self.finished);
             // Until something happens, the rounds after a quiet one would all be the same.
             let Some(next) = (if has_changed { Some(now) } else { self.next_event(now) }) else {
+                // Whatever waits now waits for good.
+                self.note_owed(now..NEVER);
                 break;
             };
             let next = next.next_multiple_of(self.round).max(now + self.round);
             self.note_owed(now..next);
             now = next;
         }
-        let last = self.history.runs.iter().map(|run| run.time.end).max().unwrap_or(0);
+        let last_event = |run: &Run| match run.time.end {
+            NEVER => run.time.start + self.round,
+            end => end,
+        };
+        let last = self.history.runs.iter().map(last_event).max().unwrap_or(0);
         self.history.end =
             if self.request.candidates.is_empty() { last } else { last.max(now) }.min(until);
         Ok(self.history)
     }
 
     fn next_event(&self, now: u64) -> Option<u64> {
+        let reservations = &self.request.reservations;
+        let of_pauses = self.pauses.next_change(reservations, now);
+        match self.next_event_of_jobs(now) {
+            Some(of_jobs) => Some(of_jobs.min(of_pauses.unwrap_or(NEVER))),
+            // A reservation for room that never comes would pause and resume without end.
+            None if self.pauses.have_all_been_in_vain(reservations) => None,
+            None => of_pauses,
+        }
+    }
+
+    fn next_event_of_jobs(&self, now: u64) -> Option<u64> {
         let least = self.request.preemption.as_ref().and_then(|preemption| preemption.min_runtime);
         let least = least.map_or(0, |least| least.seconds as u64 + u64::from(least.nanos > 0));
         let runs = self.running.values().map(|&(run, _)| &self.history.runs[run].time);
         let changes =
             runs.flat_map(|time| [time.end, time.start.saturating_add(least).min(time.end)]);
         let arrival = self.workload.jobs.get(self.submitted).map(|job| job.submitted);
-        changes.chain(arrival).filter(|&time| time > now).min()
+        changes.chain(arrival).filter(|&time| time > now && time != NEVER).min()
     }
 
     fn timestamp(&self, time: u64) -> Option<api::Timestamp> {
@@ -135,6 +163,8 @@ impl<'a> Simulation<'a> {
             count: Some(job.gang_size),
             gang: if job.gang_size > 1 { id_of(id) } else { String::new() },
             priority: job.priority,
+            never_preempts: job.never_preempts,
+            times_evicted: self.times_evicted[id],
             submitted_at: self.timestamp(job.submitted),
             ..Default::default()
         }
@@ -188,6 +218,7 @@ impl<'a> Simulation<'a> {
         let answer = self.engine.plan(&self.request)?;
         let has_changed =
             answer.reservations != self.request.reservations || !answer.evictions.is_empty();
+        self.pauses.note(&answer);
         self.request.reservations = answer.reservations;
 
         let mut evicted = BTreeMap::<_, u32>::new();
@@ -208,6 +239,7 @@ impl<'a> Simulation<'a> {
             );
             self.history.runs[run].time.end = now + self.round;
             self.history.runs[run].was_evicted = true;
+            self.times_evicted[id] += 1;
         }
 
         let mut granted = BTreeMap::<_, Vec<_>>::new();
@@ -257,12 +289,14 @@ impl<'a> Simulation<'a> {
                 node: grant.node.clone(),
                 devices: grant.devices.clone(),
                 started_at: self.timestamp(now),
+                open_ended: job.is_open_ended,
                 ..Default::default()
             };
             self.request.cluster.get_or_insert_default().containers.push(container);
         }
         self.running.insert(id, (self.history.runs.len(), grants));
-        self.history.runs.push(Run { job: id, time: now..now + job.duration, was_evicted: false });
+        let end = job.duration.map_or(NEVER, |duration| now + duration);
+        self.history.runs.push(Run { job: id, time: now..end, was_evicted: false });
         Ok(())
     }
 

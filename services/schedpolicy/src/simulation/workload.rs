@@ -7,6 +7,8 @@ use schedpolicy_api as api;
 use schedpolicy_engine::Engine;
 use schedpolicy_import::jobs::{GPU, Job};
 
+use super::sizing::scaled_queues;
+
 pub struct Workload {
     /// With no candidates. What it holds stays for the whole replay.
     pub request: api::PlanRequest,
@@ -17,6 +19,7 @@ pub struct Workload {
     pub capacity: api::Resources,
     /// The resource that the `gpu` column stands for.
     pub gpu: String,
+    queues: Vec<api::Queue>,
 }
 
 impl Workload {
@@ -36,7 +39,11 @@ impl Workload {
         (request.candidates, request.reservations) = Default::default();
         let cluster = request.cluster.get_or_insert_default();
         cluster.containers.retain(|container| !container.terminating);
-        cluster.containers.iter_mut().for_each(|container| container.non_preemptible = true);
+        for container in &mut cluster.containers {
+            container.non_preemptible = true;
+            container.open_ended = true;
+        }
+        let queues = scaled_queues(cluster);
         let holds_any = |node: &api::Node| {
             node.allocated.iter().flat_map(|all| all.amounts()).any(|(_, amount)| amount > 0)
         };
@@ -66,10 +73,10 @@ impl Workload {
             .filter(|_| capacity.amount(GPU) == 0)
             .map_or(GPU, |name| name)
             .to_owned();
-        let queues = engine.plan(&request)?.queues.into_iter();
+        let holdings = engine.plan(&request)?.queues.into_iter();
         let held_at_start =
-            queues.map(|queue| (queue.queue, queue.allocated.unwrap_or_default())).collect();
-        Ok((Self { request, jobs: Vec::new(), held_at_start, capacity, gpu }, notes))
+            holdings.map(|queue| (queue.queue, queue.allocated.unwrap_or_default())).collect();
+        Ok((Self { request, jobs: Vec::new(), held_at_start, capacity, gpu, queues }, notes))
     }
 
     pub fn with_jobs(mut self, jobs: &[Job]) -> Result<Self> {
@@ -103,7 +110,8 @@ impl Workload {
         Ok(self)
     }
 
+    /// With their guarantees and maxima at the cluster's size.
     pub fn queues(&self) -> &[api::Queue] {
-        self.request.cluster.as_ref().map_or(&[], |cluster| &cluster.queues)
+        &self.queues
     }
 }
