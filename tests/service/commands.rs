@@ -195,3 +195,72 @@ fn names_that_yaml_would_take_for_something_else_survive_the_yaml_output() {
     };
     assert_eq!(request(yaml), request(json));
 }
+
+#[test]
+fn an_imported_daemon_is_not_evicted() {
+    let evictions = |owner: &str| {
+        let dump = read("tests/inputs/plan/daemon.json").replace("DaemonSet", owner);
+        let request = run("import kubernetes", dump).unwrap();
+        json_of("plan - --grounds priority -o json", request)["evictions"].clone()
+    };
+    assert_eq!([evictions("DaemonSet"), evictions("Node")], [Value::Null, Value::Null]);
+    assert_eq!(evictions("ReplicaSet")[0]["containerId"], "sys/logs-x");
+}
+
+/// The words of the first row that starts with `start`, in the table with this title.
+fn row<'a>(page: &'a str, title: &str, start: &str) -> Vec<&'a str> {
+    let mut table = page.lines().skip_while(|line| !line.starts_with(title));
+    let row = table.find(|line| line.trim_start().starts_with(start));
+    row.unwrap_or_else(|| panic!("no {start} under {title} in\n{page}"))
+        .split_whitespace()
+        .collect()
+}
+
+#[test]
+fn plan_shows_where_a_moved_container_goes() {
+    let request = "
+cluster:
+  nodes: [{name: a, capacity: {gpu: 4}}, {name: b, capacity: {gpu: 2}}]
+  queues: [{name: q, guaranteed: {gpu: 6}}]
+  applications: [{id: app, queue: q}]
+  containers: [{node: a, request: {id: small, application: app, resources: {gpu: 1}}}]
+candidates: [{id: whole, application: app, resources: {gpu: 4}}]";
+    let page = run("plan - --grounds move", request).unwrap();
+    assert_eq!(row(&page, "Moved", "small"), ["small", "1", "b"]);
+    assert_eq!(row(&page, "Reserved", "whole"), ["whole", "a", "being", "vacated"]);
+}
+
+#[test]
+fn plan_shows_a_pause() {
+    let mut request = json!({
+        "cluster": {
+            "now": "2026-01-01T00:00:00Z",
+            "nodes": [{"name": "a", "capacity": {"gpu": 4}, "allocated": {"gpu": 1}}],
+        },
+        "candidates": [{"id": "whole", "resources": {"gpu": 4}}],
+        "holdTheLine": true,
+    });
+    request["reservations"] = json_of("plan - -o json", request.to_string())["reservations"].take();
+    request["cluster"]["now"] = "2026-01-01T04:00:00Z".into();
+    let page = run("plan -", request.to_string()).unwrap();
+    assert_eq!(
+        row(&page, "Reserved", "whole").join(" "),
+        "whole - given back: paused until 2026-01-01T08:00:00Z"
+    );
+}
+
+#[test]
+fn plan_tells_an_entitlement_that_is_absent_from_one_of_nothing() {
+    let request = "
+cluster:
+  nodes: [{name: a, capacity: {cpu: 4, gpu: 4}}]
+  queues: [{name: q}]
+  applications: [{id: app, queue: q}]
+candidates:
+  - {id: a, application: app, resources: {cpu: 1}}
+  - {id: b, application: app, resources: {gpu: 1}}";
+    let page = run("plan - --max-resource-mixes 1", request).unwrap();
+    assert!(row(&page, "Queues", "q ").ends_with(&["not", "worked", "out"]), "{page}");
+    assert!(page.contains("Warnings"), "{page}");
+    assert!(!run("plan -", request).unwrap().contains("not worked out"));
+}

@@ -282,3 +282,24 @@ fn the_examples_of_the_page_on_questions_run() {
         .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
+
+#[test]
+fn a_drained_pod_preempts_as_its_policy_and_its_evictions_allow() {
+    let why = |fields: &str| {
+        let request = format!(
+            "
+cluster:
+  nodes: [{{name: a, capacity: {{cpu: 1}}}}, {{name: b, capacity: {{cpu: 1}}}}]
+  containers:
+    - {{node: a, request: {{id: urgent, priority: 5, resources: {{cpu: 1}}, {fields}}}}}
+    - {{node: b, request: {{id: minor, resources: {{cpu: 1}}}}}}"
+        );
+        let answer = json_of("what-if - --drain a --grounds priority -o json", request);
+        answer["evicted"][0]["why"].as_str().unwrap().to_owned()
+    };
+    // A drain is no preemption, so it does not make the third.
+    assert!(why("timesEvicted: 2").starts_with("reserved"));
+    for fields in ["timesEvicted: 3", "neverPreempts: true"] {
+        assert!(!why(fields).starts_with("reserved"), "{fields}");
+    }
+}

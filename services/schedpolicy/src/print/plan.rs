@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use schedpolicy_api::{Pending, PlanRequest, PlanResponse, Reason, enum_words};
+use schedpolicy_api::{Pending, PlanRequest, PlanResponse, Reason, Reservation, enum_words};
 
 use super::sections::places;
 use super::view::Scope;
@@ -73,22 +73,42 @@ pub fn plan(
             enum_words(workload.items[0].ground().as_str_name()),
         ]
     });
-    let reservations = response
-        .reservations
-        .iter()
-        .map(|reservation| (reservation.candidate_id.as_str(), reservation));
-    let reserved = scope.workloads(reservations, |reservation| reservation.promised.to_string());
-    page.workloads("Reserved", &["nodes", "room"], &reserved, |workload| {
-        let nodes =
-            places(scope.view, workload.items.iter().map(|room| place(&room.node, &room.devices)));
-        let until =
-            if workload.items[0].promised { "being vacated" } else { "held until it is free" };
-        vec![if nodes.is_empty() { "-".into() } else { nodes }, until.into()]
-    });
+    moves(&mut page, &response.reservations, scope);
+    reservations(&mut page, &response.reservations, scope);
     page.queues(calculator, &response.queues, &request.cluster, scope);
     page.blacklists(&response.blacklists, scope);
     page.warnings(&response.warnings);
     page
+}
+
+fn moves(page: &mut Page, reservations: &[Reservation], scope: &Scope) {
+    let moves = reservations.iter().flat_map(|reservation| &reservation.moves);
+    let moved =
+        scope.workloads(moves.map(|room| (room.container_id.as_str(), room)), |_| String::new());
+    page.workloads("Moved", &["containers", "new room"], &moved, |workload| {
+        let nodes = workload.items.iter().map(|room| place(&room.node, &room.devices));
+        vec![workload.items.len().to_string(), places(scope.view, nodes)]
+    });
+}
+
+fn reservations(page: &mut Page, reservations: &[Reservation], scope: &Scope) {
+    // Only a candidate's first reservation has its progress.
+    let pauses: HashMap<_, _> = reservations
+        .iter()
+        .filter_map(|room| Some((&room.candidate_id, room.progress.as_ref()?.paused_until?)))
+        .collect();
+    let state = |room: &Reservation| match pauses.get(&room.candidate_id) {
+        _ if room.promised => "being vacated".into(),
+        Some(until) => format!("given back: paused until {until}"),
+        None => "held until it is free".into(),
+    };
+    let by_candidate = reservations.iter().map(|room| (room.candidate_id.as_str(), room));
+    let reserved = scope.workloads(by_candidate, |room| state(room));
+    page.workloads("Reserved", &["nodes", "room"], &reserved, |workload| {
+        let nodes =
+            places(scope.view, workload.items.iter().map(|room| place(&room.node, &room.devices)));
+        vec![if nodes.is_empty() { "-".into() } else { nodes }, state(workload.items[0])]
+    });
 }
 
 fn place(node: &str, devices: &[u32]) -> String {

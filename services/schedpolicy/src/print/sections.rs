@@ -58,9 +58,13 @@ impl Page {
             for amounts in [&mut held, &mut entitled] {
                 amounts.extended.remove(schedpolicy_import::kubernetes::PODS);
             }
+            let afresh = match queue.entitled {
+                Some(_) => entitled.to_string(),
+                None => "not worked out".into(),
+            };
             (
                 ratio.unwrap_or(0.0),
-                vec![queue.queue.clone(), held.to_string(), of_guarantee, entitled.to_string()],
+                vec![queue.queue.clone(), held.to_string(), of_guarantee, afresh],
             )
         };
         let mut rows: Vec<_> =
@@ -75,7 +79,7 @@ impl Page {
     }
 
     pub fn warnings(&mut self, warnings: &[String]) {
-        self.table("Warnings", &["setting"], warnings.iter().map(|warning| vec![warning.clone()]));
+        self.table("Warnings", &["warning"], warnings.iter().map(|warning| vec![warning.clone()]));
     }
 
     pub fn blacklists(&mut self, blacklists: &[ResolvedBlacklist], scope: &Scope) {

@@ -81,7 +81,7 @@ fn describe(page: &mut Page, workload: &Waiting, calculator: &str, view: &View) 
             }
             Some(true) => "Waiting can help: it would fit the emptied cluster.",
             Some(false) => "Waiting will not help.",
-            None => "Whether waiting can help depends on a constraint that is not modelled.",
+            None => "Whether waiting can help is not known, since not everything was checked.",
         });
     }
     if !remark.is_empty() {

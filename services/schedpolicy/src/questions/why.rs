@@ -183,7 +183,10 @@ fn waiting(
     let first = ids().find_map(|id| pending.get(id));
     let can_waiting_help = first.and_then(|first| match certain.get(&first.candidate_id) {
         Some(cause) => cause.never_fits.then_some(false),
-        None => (first.reason() != Reason::UnmodelledConstraint).then_some(!first.never_fits),
+        None => match first.reason() {
+            Reason::UnmodelledConstraint | Reason::SearchGaveUp => None,
+            _ => Some(!first.never_fits),
+        },
     });
     let mut remarks = workload.items.iter().map(|candidate| &candidate.remark);
     Waiting {
