@@ -1,7 +1,7 @@
 """A scheduler's loop over a simulated cluster, in which one node fails every task.
 
-The service remembers nothing, so the loop carries blacklists, missed offers and reservations
-between rounds. When an urgent job arrives, it stops the containers that are evicted for it.
+The service remembers nothing, so the loop carries blacklists, missed offers, reservations and
+counts of evictions between rounds. When an urgent job arrives, it stops those evicted for it.
 
     pip install -r examples/python/requirements.txt
     examples/python/generate
@@ -47,9 +47,15 @@ def first_request() -> api.PlanRequest:
     task = api.Resources(memory_bytes=GIB, cpu_millis=1000)
     nodes = [api.Node(name=f"node-{n}", rack=f"rack-{n}", capacity=capacity) for n in (1, 2, 3)]
     applications = [api.Application(id=name) for name in ("scan", "train", "serve")]
+    agent = api.Container(
+        request=api.Candidate(id="agent", resources=api.Resources(memory_bytes=GIB)),
+        node="node-2",
+        non_preemptible=True,
+        open_ended=True,  # It never ends, so no reservation may wait for its room.
+    )
     near_data = api.Locality(nodes=[BROKEN_NODE])
     return api.PlanRequest(
-        cluster=api.ClusterSnapshot(nodes=nodes, applications=applications),
+        cluster=api.ClusterSnapshot(nodes=nodes, applications=applications, containers=[agent]),
         candidates=[
             api.Candidate(
                 id="map", application="scan", resources=task, count=8, locality=near_data
@@ -82,8 +88,11 @@ def collect_ended(request: api.PlanRequest) -> None:
     for container in list(request.cluster.containers):
         age = request.cluster.now.seconds - container.started_at.seconds
         if container.terminating:
-            request.candidates.append(container.request)
-        elif age >= TASK_ROUNDS:
+            again = container.request
+            again.times_evicted += 1
+            request.candidates.append(again)
+            print(f"  {again.id} asks again, after eviction {again.times_evicted}")
+        elif age >= TASK_ROUNDS and not container.open_ended:
             print(f"  {container.request.id} finished on {container.node}")
         else:
             continue
@@ -127,6 +136,7 @@ def run_round(service: PolicyServiceStub, request: api.PlanRequest) -> None:
             container.terminating = True
             print(f"  {container.request.id} is evicted for {victims[container.request.id]}")
 
+    # Whole, with their moves and their progress.
     del request.reservations[:]
     request.reservations.extend(response.reservations)
 
@@ -145,7 +155,8 @@ def main(address: str) -> None:
             if number == URGENT_ROUND:
                 request.candidates.append(urgent_job())
             run_round(service, request)
-            if not request.candidates and not request.cluster.containers:
+            tasks = [each for each in request.cluster.containers if not each.open_ended]
+            if not request.candidates and not tasks:
                 print(f"all tasks finished in {number} rounds")
                 return
     sys.exit(f"tasks were left after {MAX_ROUNDS} rounds")

@@ -18,6 +18,7 @@ for expected in ["retrying in", "map waits", "map failed on node-1", "all tasks 
     assert expected in log, f"no {expected!r} in\n{log}"
 assert log.count(" finished on ") == 19, log
 assert log.count(" is evicted for urgent") == 2, "a promise was not carried over"
+assert log.count(" asks again, after eviction 1") == 2, log
 assert "failed" not in log.split("round 2")[1], "the blacklist was not carried over"
 
 fallback = ["cargo", "run", "--quiet", "--example", "fallback", "--"]
