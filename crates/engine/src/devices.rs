@@ -14,6 +14,12 @@ pub fn numbers(mut set: DeviceSet) -> impl Iterator<Item = u32> {
     })
 }
 
+/// Leaves out the numbers that no device can have.
+pub fn from_numbers(numbers: &[u32]) -> DeviceSet {
+    let bits = numbers.iter().map(|&number| DeviceSet::checked_shl(1, number).unwrap_or(0));
+    bits.fold(0, |set, bit| set | bit)
+}
+
 /// Why a node that has enough free in all still cannot take an amount.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Misfit {

@@ -44,7 +44,7 @@ pub fn in_parts<Ordering: Send>(
     let cluster = request.cluster.as_ref();
     let policy = request.policy.as_ref();
     let snapshot = &info_span!("validate").in_scope(|| {
-        Snapshot::new(cluster, &request.candidates, policy, Numbering::AsSent, call)
+        Snapshot::new(cluster, &request.candidates, &[], policy, Numbering::AsSent, call)
     })?;
     let _phase = info_span!("decide").entered();
     let ledger = &Ledger::new(snapshot, call)?;

@@ -39,11 +39,13 @@ pub fn plan(request: &api::PlanRequest, call: &Call) -> Result<api::PlanResponse
     let counts = request.candidates.iter().map(|candidate| candidate.count.unwrap_or(1) as usize);
     let containers = counts.sum();
     call.limits.check(Limit::Containers, containers, "candidates")?;
+    let moved = &resume::moved_requests(request, call)?;
     let snapshot = &info_span!("validate").in_scope(|| {
         let cluster = request.cluster.as_ref();
         Snapshot::new(
             cluster,
             &request.candidates,
+            moved,
             request.policy.as_ref(),
             Numbering::ByName,
             call,

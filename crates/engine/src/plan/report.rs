@@ -95,7 +95,7 @@ fn promises(round: &Round, moves: &[Move]) -> Result<Vec<api::Reservation>> {
     }
     // A move outlasts its taker's promise, on a reservation that names no candidate.
     let of_candidates = promises.len();
-    for &Move { new_room, taker } in moves {
+    for &Move { new_room, taker, kept_until } in moves {
         let allocation = round.transaction.allocation(new_room);
         if allocation.request < snapshot.candidates.len() {
             continue;
@@ -118,6 +118,7 @@ fn promises(round: &Round, moves: &[Move]) -> Result<Vec<api::Reservation>> {
             resources: Some(snapshot.names.write(&request.resources)),
             node,
             devices,
+            kept_until: kept_until.map(time::write),
         });
     }
     Ok(promises)

@@ -7,6 +7,7 @@ use crate::constraints::{Constraints, Demand};
 use crate::error::Result;
 use crate::placement::{Attempt, Classes, Placer, Site, Units};
 use crate::rules::Rules;
+use crate::snapshot::time::Nanos;
 use crate::snapshot::{ApplicationId, CandidateId, GangId};
 use crate::state::{Allocation, EntryId, Status, Transaction, View};
 
@@ -18,7 +19,7 @@ pub struct Round<'a> {
     pub budget: &'a SearchBudget<'a>,
     pub transaction: Transaction<'a>,
     pub placer: Placer<'a>,
-    /// Those sent back whose containers are still terminating.
+    /// Those sent back whose containers have not been asked for again.
     pub moves: Vec<Move>,
     pub stopping: Stopping<'a>,
     /// [`View::Lasting`], or [`View::Emptied`] where that is the same.
@@ -34,6 +35,8 @@ pub struct Move {
     pub new_room: EntryId,
     /// None once it is no longer a candidate.
     pub taker: Option<CandidateId>,
+    /// Set once the container has left.
+    pub kept_until: Option<Nanos>,
 }
 
 /// Gangs and masters that this round evicts, each with its taker. Nothing more of theirs may start.

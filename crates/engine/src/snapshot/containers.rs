@@ -96,6 +96,12 @@ pub fn read<'a>(
     Ok(containers)
 }
 
+/// They are sorted by id.
+pub fn find<'c, 'a>(containers: &'c [Container<'a>], id: &str) -> Option<&'c Container<'a>> {
+    let position = containers.binary_search_by_key(&id, |container| container.request.id).ok()?;
+    Some(&containers[position])
+}
+
 fn read_devices(numbers: &[u32], amount: u64, devices: Option<&Devices>) -> Result<DeviceSet> {
     let count = devices.map_or(0, |devices| devices.held.len());
     let mut set: DeviceSet = 0;

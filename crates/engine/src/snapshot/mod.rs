@@ -40,6 +40,8 @@ pub struct Snapshot<'a> {
     pub candidates: Vec<Candidate<'a>>,
     /// What they hold is already counted in the above.
     pub containers: Vec<Container<'a>>,
+    /// The requests of containers that were moved and have left. They hold nothing. By id.
+    pub departed: Vec<Candidate<'a>>,
     /// By name.
     pub budgets: Vec<&'a api::DisruptionBudget>,
     /// What the cluster has left.
@@ -103,9 +105,11 @@ static NO_CLUSTER: LazyLock<api::ClusterSnapshot> = LazyLock::new(Default::defau
 static NO_POLICY: LazyLock<api::Policy> = LazyLock::new(Default::default);
 
 impl<'a> Snapshot<'a> {
+    /// `moved` are sorted by id, and need a numbering by name. Those that cannot be read are dropped.
     pub fn new(
         cluster: Option<&'a api::ClusterSnapshot>,
         candidates: &'a [api::Candidate],
+        moved: &'a [api::Candidate],
         policy: Option<&'a api::Policy>,
         numbering: Numbering,
         call: &Call,
@@ -181,8 +185,11 @@ impl<'a> Snapshot<'a> {
         let mut containers =
             containers::read(&cluster.containers, &budgets, &reader, numbering, call)
                 .under("cluster")?;
+        let unlisted = moved.iter().filter(|it| containers::find(&containers, &it.id).is_none());
+        let mut departed: Vec<_> = unlisted.filter_map(|it| reader.read_one(it).ok()).collect();
         let listed = containers.iter_mut().map(|container| &mut container.request);
-        for (number, request) in candidates.iter_mut().chain(listed).enumerate() {
+        let requests = candidates.iter_mut().chain(listed).chain(&mut departed);
+        for (number, request) in requests.enumerate() {
             request.number = number;
         }
         containers::mark_started_gangs(&containers, &mut candidates);
@@ -205,6 +212,7 @@ impl<'a> Snapshot<'a> {
             applications,
             candidates,
             containers,
+            departed,
             budgets,
             left,
             check_cpu: policy.check_cpu,
@@ -212,14 +220,29 @@ impl<'a> Snapshot<'a> {
         })
     }
 
-    /// A candidate, or the request of a listed container. Those are numbered after the candidates.
+    /// Candidates are numbered first, then the listed containers, then the departed.
     pub fn request(&self, id: CandidateId) -> &Candidate<'a> {
-        let candidates = &self.candidates;
-        candidates.get(id).unwrap_or_else(|| &self.containers[id - candidates.len()].request)
+        self.candidates.get(id).unwrap_or_else(|| {
+            let position = id - self.candidates.len();
+            match self.containers.get(position) {
+                Some(container) => &container.request,
+                None => &self.departed[position - self.containers.len()],
+            }
+        })
+    }
+
+    /// Needs a numbering by name.
+    pub fn find_candidate(&self, id: &str) -> Option<CandidateId> {
+        self.candidates.binary_search_by_key(&id, |candidate| candidate.id).ok()
+    }
+
+    /// Needs a numbering by name.
+    pub fn find_container(&self, id: &str) -> Option<&Container<'a>> {
+        containers::find(&self.containers, id)
     }
 
     pub fn request_count(&self) -> usize {
-        self.candidates.len() + self.containers.len()
+        self.candidates.len() + self.containers.len() + self.departed.len()
     }
 
     pub fn has_queues(&self) -> bool {

@@ -44,7 +44,7 @@ impl Holders {
         self.all.contains(&id)
     }
 
-    /// For whom the room that would take a unit is kept.
+    /// For which other unit the room that would take this one is kept.
     pub fn in_the_way(
         &self,
         round: &Round,
@@ -52,14 +52,17 @@ impl Holders {
         room: &[Allocation],
     ) -> Option<CandidateId> {
         let ledger = round.transaction.ledger();
-        let under_limit = round.constraints.limits_of(ledger, unit).find_map(|limit| {
+        let under_limits = round.constraints.limits_of(ledger, unit).filter_map(|limit| {
             let reserved = self.by_account.get(&limit)?;
             let left =
                 |id| ledger.headroom(View::Now, limit, id).saturating_sub(reserved.sum.get(id));
             round.rules.first_over(unit.asked, left).map(|_| reserved.first_holder)
         });
-        let mut nodes = room.iter().filter_map(|allocation| allocation.node);
-        let on_node = nodes.find_map(|node| self.by_account.get(&Account::Node(node)));
-        under_limit.or(on_node.map(|reserved| reserved.first_holder)).or(self.first)
+        let nodes = room.iter().filter_map(|allocation| allocation.node);
+        let on_nodes = nodes.filter_map(|node| self.by_account.get(&Account::Node(node)));
+        let on_nodes = on_nodes.map(|reserved| reserved.first_holder);
+        let mut holders = under_limits.chain(on_nodes).chain(self.first);
+        let own = round.units.leader(unit.containers[0]);
+        holders.find(|&holder| round.units.leader(holder) != own)
     }
 }

@@ -88,7 +88,8 @@ impl Taking {
     /// Also those of victims that had not started, which are ordinary promises.
     pub fn moves(&self) -> impl Iterator<Item = Move> {
         let for_victims = self.live_promises().filter(|promise| promise.moved.is_some());
-        for_victims.map(|promise| Move { new_room: promise.entry, taker: Some(self.taker) })
+        let taker = Some(self.taker);
+        for_victims.map(move |promise| Move { new_room: promise.entry, taker, kept_until: None })
     }
 
     pub fn applications(&self) -> impl Iterator<Item = ApplicationId> {

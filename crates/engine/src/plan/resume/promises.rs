@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashMapExt};
 
 use super::SentBack;
+use super::moves::SentMove;
 use crate::constraints::Demand;
 use crate::error::Result;
 use crate::placement::{Allocations, Among, Attempt, Site};
@@ -20,11 +21,11 @@ pub fn keep_promises(round: &mut Round, sent_back: &SentBack) -> Result<Vec<Appl
     // Each is looked at once, and one that is dropped may cost another eviction.
     round.budget.exempt(|| {
         keep_for_candidates(round, &sent_back.promised)?;
-        for &(allocation, taker) in &sent_back.moves {
+        for &SentMove { allocation, taker, kept_until } in &sent_back.moves {
             let id = allocation.request;
             let new_room = round.transaction.entry_count();
             if keep(round, Demand::of_one(round.rules.candidate(id)), &[allocation])? {
-                round.moves.push(Move { new_room, taker });
+                round.moves.push(Move { new_room, taker, kept_until });
             }
         }
         Ok(())

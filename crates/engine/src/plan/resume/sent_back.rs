@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::{HashMap, HashMapExt, HashSet};
+use foldhash::{HashMap, HashSet};
 use schedpolicy_api as api;
 
-use crate::devices::DeviceSet;
+use super::moves::{self, SentMove};
+use crate::devices;
 use crate::error::Result;
-use crate::resources::Resources;
 use crate::snapshot::time::{self, Nanos};
-use crate::snapshot::{CandidateId, NodeId, Snapshot};
+use crate::snapshot::{CandidateId, Snapshot};
 use crate::state::Allocation;
 
 /// How a reservation has fared: see the message of this name.
@@ -27,22 +27,13 @@ pub struct SentBack {
     pub now: Option<Nanos>,
     /// By candidate, each list sorted.
     pub promised: BTreeMap<CandidateId, Vec<Allocation>>,
-    /// The new room of moved containers that are still terminating, each with its taker. Sorted.
-    pub moves: Vec<(Allocation, Option<CandidateId>)>,
+    /// Those whose containers have not been asked for again.
+    pub moves: Vec<SentMove>,
     /// Those that are not promised.
     pub reserved: Vec<Allocation>,
     /// By candidate: how many of its units go first for having had a reservation.
     pub seniority: HashMap<CandidateId, u32>,
     pub progress: HashMap<CandidateId, Progress>,
-}
-
-/// The room for a moved container that has left.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Vacancy<'r> {
-    container: &'r str,
-    application: &'r str,
-    node: NodeId,
-    devices: DeviceSet,
 }
 
 impl SentBack {
@@ -54,24 +45,15 @@ impl SentBack {
             now: time::read("cluster.now", &now)?,
             ..Self::default()
         };
-        let mut vacancies = Vec::new();
         for reservation in &request.reservations {
-            let id = find_candidate(snapshot, &reservation.candidate_id);
-            for sent_move in &reservation.moves {
-                vacancies.extend(sent.read_move(snapshot, sent_move, id));
-            }
-            if let Some(id) = id {
+            if let Some(id) = snapshot.find_candidate(&reservation.candidate_id) {
                 sent.read_one(snapshot, reservation, id);
             }
         }
-        sent.hand_over(snapshot, vacancies);
-        let place =
-            |allocation: &Allocation| (allocation.request, allocation.node, allocation.devices);
+        sent.moves = moves::read(&request.reservations, snapshot, sent.now, &mut sent.promised);
         for allocations in sent.promised.values_mut() {
-            allocations.sort_unstable_by_key(place);
+            allocations.sort_unstable_by_key(|allocation| (allocation.node, allocation.devices));
         }
-        sent.moves.sort_unstable_by_key(|(allocation, taker)| (place(allocation), *taker));
-        sent.moves.dedup_by_key(|(allocation, _)| allocation.request);
         sent.share_seniority_in_gangs(snapshot);
         Ok(sent)
     }
@@ -79,7 +61,7 @@ impl SentBack {
     fn read_one(&mut self, snapshot: &Snapshot, reservation: &api::Reservation, id: CandidateId) {
         let node = snapshot.nodes.find_or_pool(&reservation.node);
         let allocation =
-            Allocation { request: id, node, devices: device_set(&reservation.devices) };
+            Allocation { request: id, node, devices: devices::from_numbers(&reservation.devices) };
         if reservation.promised {
             self.promised.entry(id).or_default().extend(node.map(|_| allocation));
         } else if self.holds_the_line && (node.is_some() || reservation.node.is_empty()) {
@@ -88,77 +70,6 @@ impl SentBack {
             if let Some(progress) = reservation.progress.as_ref().and_then(read_progress) {
                 let oldest = self.progress.entry(id).or_insert(progress);
                 *oldest = progress.min(*oldest);
-            }
-        }
-    }
-
-    /// Returns it if its container has left.
-    fn read_move<'r>(
-        &mut self,
-        snapshot: &Snapshot,
-        sent: &'r api::Move,
-        taker: Option<CandidateId>,
-    ) -> Option<(Vacancy<'r>, Resources)> {
-        let node = snapshot.nodes.find(&sent.node)?;
-        let devices = device_set(&sent.devices);
-        let container = sent.container_id.as_str();
-        let Ok(position) = snapshot.containers.binary_search_by_key(&container, |it| it.request.id)
-        else {
-            let resources = snapshot.names.read("", &sent.resources).ok()?;
-            return Some((
-                Vacancy { container, application: &sent.application, node, devices },
-                resources,
-            ));
-        };
-        if snapshot.containers[position].is_terminating {
-            let request = snapshot.candidates.len() + position;
-            self.moves.push((Allocation { request, node: Some(node), devices }, taker));
-        }
-        None
-    }
-
-    /// Promises each vacancy to the candidate that its container has become.
-    fn hand_over(&mut self, snapshot: &Snapshot, mut vacancies: Vec<(Vacancy, Resources)>) {
-        if vacancies.is_empty() {
-            return;
-        }
-        vacancies.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.iter().cmp(b.1.iter())));
-        let mut alike: HashMap<_, Vec<CandidateId>> = HashMap::new();
-        for (vacancy, resources) in &vacancies {
-            alike.entry((vacancy.application, resources)).or_default();
-        }
-        for (id, candidate) in snapshot.candidates.iter().enumerate().rev() {
-            let key = (snapshot.application_of(candidate).id, &candidate.resources);
-            if let Some(ids) = alike.get_mut(&key) {
-                ids.push(id);
-            }
-        }
-        // One that has been evicted before is likelier to be the container itself.
-        for ids in alike.values_mut() {
-            ids.sort_by_key(|&id| snapshot.candidates[id].times_evicted);
-        }
-
-        // Those that have kept their ids choose first.
-        let namesake = |vacancy: &Vacancy, resources: &Resources| {
-            find_candidate(snapshot, vacancy.container).filter(|&id| {
-                let candidate = &snapshot.candidates[id];
-                snapshot.application_of(candidate).id == vacancy.application
-                    && candidate.resources == *resources
-            })
-        };
-        let (named, others): (Vec<_>, Vec<_>) = vacancies
-            .iter()
-            .partition(|(vacancy, resources)| namesake(vacancy, resources).is_some());
-        for (vacancy, resources) in named.into_iter().chain(others) {
-            let is_open = |id: &CandidateId| {
-                self.promised.get(id).map_or(0, Vec::len) < snapshot.candidates[*id].count as usize
-            };
-            let ids = alike.entry((vacancy.application, resources)).or_default();
-            while ids.pop_if(|id| !is_open(id)).is_some() {}
-            if let Some(id) = namesake(vacancy, resources).filter(is_open).or(ids.last().copied()) {
-                let Vacancy { node, devices, .. } = *vacancy;
-                let allocation = Allocation { request: id, node: Some(node), devices };
-                self.promised.entry(id).or_default().push(allocation);
             }
         }
     }
@@ -177,15 +88,6 @@ impl SentBack {
             }
         }
     }
-}
-
-fn find_candidate(snapshot: &Snapshot, id: &str) -> Option<CandidateId> {
-    snapshot.candidates.binary_search_by_key(&id, |candidate| candidate.id).ok()
-}
-
-fn device_set(numbers: &[u32]) -> DeviceSet {
-    let bits = numbers.iter().map(|&number| DeviceSet::checked_shl(1, number).unwrap_or(0));
-    bits.fold(0, |set, bit| set | bit)
 }
 
 fn read_progress(message: &api::Progress) -> Option<Progress> {
