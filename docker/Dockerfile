@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file docker/Dockerfile --tag schedpolicy:0.1.0 .
+# From the repository's root: docker build --file docker/Dockerfile --tag schedpolicy:0.2.0 .
 ARG BUILDER=rust:1.95
 FROM ${BUILDER} AS build
 WORKDIR /source

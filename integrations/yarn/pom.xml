@@ -4,7 +4,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>io.schedpolicy</groupId>
   <artifactId>schedpolicy-yarn</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>A YARN scheduler that asks schedpolicy's PolicyService what to allocate</description>
 
   <properties>
