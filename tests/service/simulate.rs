@@ -151,6 +151,14 @@ fn limits_and_guarantees_follow_the_size_of_the_cluster() {
     assert_eq!(queue(&outcome, "q")["owed"], 0.5);
 }
 
+#[test]
+fn a_job_larger_than_the_guarantee_leaves_its_queue_below_but_not_owed() {
+    let larger = JOBS.replace("c,train,3600,1800,2", "c,train,3600,1800,3");
+    let outcome = &json_of(&format!("{DAY} - -o json --until 4h"), &larger)["clusters"][0];
+    assert_eq!(queue(outcome, "train")["owed"], 0.0);
+    assert_eq!(queue(outcome, "train")["below"], 0.25);
+}
+
 const ONE_NODE: &str = "cluster: {nodes: [{name: a, capacity: {gpu: 4}}]}";
 
 #[test]

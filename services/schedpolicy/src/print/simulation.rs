@@ -85,6 +85,7 @@ pub fn tables(outcomes: &[Outcome]) -> [Table; 5] {
             };
             held.push(vec![
                 label(name).to_owned(),
+                cell(&|queue| queue.below.map(percent)),
                 cell(&|queue| queue.owed.map(percent)),
                 resource.to_owned(),
                 cell(&|queue| Some(mean(resource, find(queue)?.0))),
@@ -123,8 +124,8 @@ pub fn tables(outcomes: &[Outcome]) -> [Table; 5] {
             waits,
         ),
         (
-            "Guarantees (owed: a job waits that would be within it)",
-            &["queue", "owed", "resource", "mean held", "guaranteed"],
+            "Guarantees (below it while a job waits; owed if that job would be within it)",
+            &["queue", "below", "owed", "resource", "mean held", "guaranteed"],
             held,
         ),
         ("Evictions", &["queue", "jobs evicted", "run time lost", "work lost"], evictions),

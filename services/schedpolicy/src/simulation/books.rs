@@ -152,17 +152,25 @@ impl<'a> Books<'a> {
 
     /// Whether the job asks for a guaranteed resource, and the queue would stay within all of those.
     pub fn is_within_guarantee(&self, id: usize, queue: usize) -> bool {
-        let (job, guaranteed) =
-            (&self.workload.jobs[id], &self.workload.queues()[queue].guaranteed);
+        let job = &self.workload.jobs[id];
+        let whole = |name| job.resources.amount(name).saturating_mul(job.gang_size.into());
+        let mut unused = self.unused_guarantees(id, queue).peekable();
+        unused.peek().is_some() && unused.all(|(name, unused)| whole(name) <= unused)
+    }
+
+    /// Whether the queue holds less than it is guaranteed of something that the job asks for.
+    pub fn is_below_guarantee(&self, id: usize, queue: usize) -> bool {
+        self.unused_guarantees(id, queue).any(|(_, unused)| unused > 0)
+    }
+
+    /// Of the resources that the job asks for.
+    fn unused_guarantees(&self, id: usize, queue: usize) -> impl Iterator<Item = (&str, i64)> {
+        let asked = &self.workload.jobs[id].resources;
+        let guaranteed = &self.workload.queues()[queue].guaranteed;
         let amounts = guaranteed.iter().flat_map(Resources::amounts);
-        let mut asked = amounts
-            .filter(|&(name, amount)| amount > 0 && job.resources.amount(name) > 0)
-            .peekable();
-        asked.peek().is_some()
-            && asked.all(|(name, guaranteed)| {
-                let whole = job.resources.amount(name).saturating_mul(job.gang_size.into());
-                whole <= guaranteed - self.queues[queue].0.amount(name)
-            })
+        amounts
+            .filter(|&(name, amount)| amount > 0 && asked.amount(name) > 0)
+            .map(move |(name, amount)| (name, amount - self.queues[queue].0.amount(name)))
     }
 }
 

@@ -34,11 +34,20 @@ pub struct Run {
 #[derive(Default)]
 pub struct History {
     pub runs: Vec<Run>,
-    /// By queue: when a waiting job of its own would have stayed within its guarantee.
-    pub owed: Vec<Vec<Range<u64>>>,
+    /// By queue.
+    pub shortfalls: Vec<Shortfalls>,
     /// By job, for those that not even the emptied cluster would take: why.
     pub never_fit: BTreeMap<usize, String>,
     pub end: u64,
+}
+
+/// When a queue had a job waiting, and did not hold its guarantee.
+#[derive(Clone, Default)]
+pub struct Shortfalls {
+    /// The job would have stayed within the guarantee.
+    pub owed: Vec<Range<u64>>,
+    /// The job may also have been larger than the rest of the guarantee.
+    pub below: Vec<Range<u64>>,
 }
 
 pub struct Simulation<'a> {
@@ -88,7 +97,7 @@ impl<'a> Simulation<'a> {
             submitted: 0,
             finished: 0,
             history: History {
-                owed: vec![Vec::new(); workload.queues().len()],
+                shortfalls: vec![Shortfalls::default(); workload.queues().len()],
                 ..History::default()
             },
         }
@@ -106,11 +115,11 @@ impl<'a> Simulation<'a> {
             // Until something happens, the rounds after a quiet one would all be the same.
             let Some(next) = (if has_changed { Some(now) } else { self.next_event(now) }) else {
                 // Whatever waits now waits for good.
-                self.note_owed(now..NEVER);
+                self.note_shortfalls(now..NEVER);
                 break;
             };
             let next = next.next_multiple_of(self.round).max(now + self.round);
-            self.note_owed(now..next);
+            self.note_shortfalls(now..next);
             now = next;
         }
         let last_event = |run: &Run| match run.time.end {
@@ -300,17 +309,22 @@ impl<'a> Simulation<'a> {
         Ok(())
     }
 
-    fn note_owed(&mut self, time: Range<u64>) {
+    fn note_shortfalls(&mut self, time: Range<u64>) {
         for id in self.request.candidates.iter().filter_map(|candidate| job_of(&candidate.id)) {
             for queue in self.books.path(id) {
-                let owed = &mut self.history.owed[queue];
-                match owed.last_mut() {
-                    Some(last) if last.end == time.end => {}
-                    _ if !self.books.is_within_guarantee(id, queue) => {}
-                    Some(last) if last.end == time.start => last.end = time.end,
-                    _ => owed.push(time.clone()),
-                }
+                let Shortfalls { owed, below } = &mut self.history.shortfalls[queue];
+                extend_if(owed, &time, || self.books.is_within_guarantee(id, queue));
+                extend_if(below, &time, || self.books.is_below_guarantee(id, queue));
             }
         }
+    }
+}
+
+fn extend_if(times: &mut Vec<Range<u64>>, time: &Range<u64>, holds: impl Fn() -> bool) {
+    match times.last_mut() {
+        Some(last) if last.end == time.end => {}
+        _ if !holds() => {}
+        Some(last) if last.end == time.start => last.end = time.end,
+        _ => times.push(time.clone()),
     }
 }

@@ -42,8 +42,9 @@ pub struct QueueOutcome {
     pub jobs: usize,
     pub never_started: usize,
     pub wait_seconds: Option<Waits>,
-    /// The part of the window. None if it has no guarantee.
+    /// These are parts of the window. None if it has no guarantee.
     pub owed: Option<f64>,
+    pub below: Option<f64>,
     pub evictions: usize,
     /// The time that evicted jobs had run, added up.
     pub lost_seconds: u64,
@@ -172,7 +173,7 @@ fn by_queue(
     let known: HashMap<_, _> = workload
         .queues()
         .iter()
-        .zip(&history.owed)
+        .zip(&history.shortfalls)
         .map(|both| (both.0.name.as_str(), both))
         .collect();
     let parent = |name: &&str| {
@@ -202,10 +203,13 @@ fn by_queue(
         let mut resources: Vec<_> = guaranteed
             .map(|(resource, amount)| group.usage(resource, amount, fixed(resource)))
             .collect();
-        let owed_times = known.get(name).map_or(Vec::new(), |(_, owed)| owed.to_vec());
-        let owed: u64 = owed_times.iter().map(|time| overlap(time, window)).sum();
-        let owed =
-            (!resources.is_empty()).then(|| owed as f64 / (window.end - window.start) as f64);
+        let shortfalls =
+            known.get(name).map(|&(_, shortfalls)| shortfalls.clone()).unwrap_or_default();
+        let part_of_window = |times: &[Range<u64>]| {
+            let seconds: u64 = times.iter().map(|time| overlap(time, window)).sum();
+            (!resources.is_empty()).then(|| seconds as f64 / (window.end - window.start) as f64)
+        };
+        let (owed, below) = (part_of_window(&shortfalls.owed), part_of_window(&shortfalls.below));
         if resources.is_empty() {
             let all = [MEMORY, CPU, &workload.gpu]
                 .map(|resource| group.usage(resource, 0, fixed(resource)));
@@ -233,10 +237,11 @@ fn by_queue(
                 longest,
             }),
             owed,
+            below,
             evictions: evicted.clone().filter(|&seconds| seconds > 0).count(),
             lost_seconds: evicted.sum(),
             resources,
-            owed_times,
+            owed_times: shortfalls.owed,
         }
     };
     members.into_iter().map(outcome).collect()
