@@ -45,14 +45,13 @@ fn evaluate_orders_and_rejects_like_the_model() {
 /// and stops only when nothing can be granted.
 pub fn assert_plans_alike(request: &PlanRequest, seed: u64) -> PlanResponse {
     let response = engine().plan(request).unwrap();
-    let expected = model::plan(request);
-    assert_eq!(response.grants, expected.grants, "seed {seed}: {}", serde_json::json!(request));
-    assert_eq!(
-        response.reservations,
-        expected.reservations,
-        "seed {seed}: {}",
-        serde_json::json!(request)
-    );
+    let about = || format!("seed {seed}: {}", serde_json::json!(request));
+    let expected = model::plan(request, &response.reservations)
+        .unwrap_or_else(|fault| panic!("{fault}: {:?}\n{}", response.reservations, about()));
+    assert_eq!(response.grants, expected.grants, "{}", about());
+    let without_progress = |r: &Reservation| Reservation { progress: None, ..r.clone() };
+    let reservations: Vec<_> = response.reservations.iter().map(without_progress).collect();
+    assert_eq!(reservations, expected.reservations, "{}", about());
     assert_eq!(response.held_for, expected.held_for, "seed {seed}");
     let pending: Vec<_> =
         response.pending.iter().map(|p| Pending { summary: String::new(), ..p.clone() }).collect();
@@ -68,7 +67,7 @@ pub fn assert_plans_alike(request: &PlanRequest, seed: u64) -> PlanResponse {
             let holder = std::mem::take(&mut actual.subject);
             assert!(response.reservations.iter().any(|r| r.candidate_id == holder), "seed {seed}");
         }
-        assert_eq!(actual, expected, "seed {seed}");
+        assert_eq!(actual, expected, "{}", about());
     }
     response
 }

@@ -3,19 +3,26 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod against_model;
-mod contended;
 mod devices;
 mod entitlements;
 mod explanations;
 mod gangs;
 mod generate;
+mod inputs;
+mod judge;
 mod laws;
+mod loops;
 mod model;
+mod moves;
 mod over_time;
+mod pauses;
 mod planning;
 mod preempting;
 mod refusals;
+mod scheduler;
+mod spent_budgets;
 mod warnings;
+mod work_starts;
 
 use schedpolicy_engine::Engine;
 

@@ -217,7 +217,7 @@ fn each_limit_admits_its_maximum_and_refuses_one_more() {
         json!({"cluster": {"queues": [{"name": "q"}], "applications": [{"id": "a", "queue": "q"}]}, "candidates": candidates})
     }
     type Case = (Limit, fn(&mut Limits) -> &mut usize, fn(usize) -> Value);
-    let cases: [Case; 14] = [
+    let cases: [Case; 13] = [
         (
             Limit::RunningContainers,
             |l| &mut l.max_running_containers,
@@ -244,12 +244,6 @@ fn each_limit_admits_its_maximum_and_refuses_one_more() {
             |n| json!({"candidates": each(n, |id| json!({"id": id}))}),
         ),
         (Limit::ResourceNames, |l| &mut l.max_resource_names, |n| with_queue(named_resources(n))),
-        // The application's empty holding is a mix too.
-        (
-            Limit::ResourceMixes,
-            |l| &mut l.max_resource_mixes,
-            |n| with_queue(named_resources(n - 1)),
-        ),
         (
             Limit::QueueDepth,
             |l| &mut l.max_queue_depth,

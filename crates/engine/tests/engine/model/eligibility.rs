@@ -186,6 +186,14 @@ impl World {
         refusals.into_iter().chain(lacking.map(|name| (Reason::DoesNotFit, name))).next()
     }
 
+    /// Whether the node would take it, given room and whatever its locality delays.
+    pub fn is_open(&self, candidate: &Candidate, node: &Node) -> bool {
+        let is_waived = |(reason, _): &Refusal| {
+            *reason == Reason::NodeFailing && self.all_its_nodes_fail(candidate)
+        };
+        schedulable(node) && self.constraints_broken(candidate, node).iter().all(is_waived)
+    }
+
     fn all_its_nodes_fail(&self, candidate: &Candidate) -> bool {
         let emptied = self.emptied();
         let holds_it =

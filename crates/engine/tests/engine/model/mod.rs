@@ -8,8 +8,9 @@ mod order;
 mod pending;
 mod placement;
 mod plan;
-mod preemption;
+mod promises;
 mod reservations;
+mod sized_for;
 
 use std::collections::BTreeMap;
 
@@ -18,9 +19,9 @@ use schedpolicy_api::*;
 
 pub use claims::Placed;
 pub use order::Contender;
+pub use placement::{in_one_gang, may_be_on};
 use plan::Round;
 pub use plan::plan;
-pub use preemption::Audit;
 
 /// Amounts by `(position, name)`, which orders them as memory, cpu, then the rest by name.
 pub type Amounts<T = i128> = BTreeMap<(u8, String), T>;
@@ -94,6 +95,7 @@ impl World {
             Some(totals) => amounts(&totals.capacity),
             None => sum(cluster.nodes.iter().map(counted)),
         };
+        cluster.queues.iter_mut().for_each(|queue| sized_for::scale(queue, &capacity));
         let terminating =
             cluster.containers.iter().filter(|c| c.terminating).map(Placed::from).collect();
         Self {
@@ -114,6 +116,7 @@ impl World {
     fn emptied(&self) -> Self {
         let (granted, terminating, promised, reserved) = Default::default();
         let mut world = Self { granted, terminating, promised, reserved, ..self.clone() };
+        world.granted_devices.clear();
         for node in &mut world.cluster.nodes {
             node.allocated = None;
             node.device_allocated.fill(0);
@@ -127,6 +130,19 @@ impl World {
         world
     }
 
+    /// The same cluster once all that will end by itself has ended.
+    fn with_only_open_ended(&self) -> Self {
+        let mut world = self.emptied();
+        for container in self.cluster.containers.iter().filter(|c| c.open_ended && !c.terminating) {
+            let request = container.request.as_ref().unwrap();
+            // It counts as its sums do, so a master that holds nothing does not show.
+            if !amounts(&request.resources).is_empty() {
+                world.grant(request, &container.node, &container.devices);
+            }
+        }
+        world
+    }
+
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.cluster.nodes.iter().find(|node| node.name == name)
     }
@@ -136,12 +152,12 @@ impl World {
         self.cluster.totals.as_ref().map_or(sent, |totals| totals.node_count)
     }
 
-    fn application(&self, id: &str) -> Application {
+    pub fn application(&self, id: &str) -> Application {
         self.cluster.applications.iter().find(|a| a.id == id).cloned().unwrap_or_default()
     }
 
     /// From the top down to the queue.
-    fn path(&self, queue: &str) -> Vec<&Queue> {
+    pub fn path(&self, queue: &str) -> Vec<&Queue> {
         let Some(queue) = self.cluster.queues.iter().find(|other| other.name == queue) else {
             return vec![];
         };

@@ -33,7 +33,7 @@ fn round_down(share: BigRational) -> BigRational {
 }
 
 impl World {
-    fn is_shared(&self, resource: &str) -> bool {
+    pub fn is_shared(&self, resource: &str) -> bool {
         !self.policy.unshared_resources.iter().any(|name| name == resource)
     }
 
@@ -151,7 +151,7 @@ impl World {
         self.ratio_within(downwards.find(|queue| !self.guarantee(queue).is_empty())?, asked)
     }
 
-    fn guarantee(&self, queue: &Queue) -> Amounts {
+    pub fn guarantee(&self, queue: &Queue) -> Amounts {
         let mut guaranteed = amounts(&queue.guaranteed);
         guaranteed.retain(|name, _| self.dominant || name.1 == "memory");
         guaranteed

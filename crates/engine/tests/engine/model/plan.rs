@@ -5,9 +5,13 @@ use schedpolicy_api::*;
 use super::devices::{Mix, mix};
 use super::{Contender, Placed, World, amounts, sum};
 
-/// Without preemption, summaries, entitlements, blacklists and warnings.
-pub fn plan(request: &PlanRequest) -> PlanResponse {
+/// Without preemption, moves, pauses, summaries, entitlements, blacklists and warnings.
+///
+/// The rules leave a choice of where to reserve, so this follows the reservations that it is
+/// `offered`, and says what is wrong with one that the rules do not allow.
+pub fn plan(request: &PlanRequest, offered: &[Reservation]) -> Result<PlanResponse, String> {
     let mut round = Round::new(request);
+    let mut offered: Vec<_> = offered.iter().filter(|offer| !offer.promised).collect();
     round.keep_promises();
     let mut held_for = String::new();
     loop {
@@ -17,12 +21,12 @@ pub fn plan(request: &PlanRequest) -> PlanResponse {
         let Some(first) = round.world.first("", &contenders, &servable) else { break };
         match round.place(&round.unit(first.candidate)) {
             Some(world) => round.world = world,
-            None => round.reserve(first.candidate),
+            None => round.reserve(first.candidate, &mut offered)?,
         }
         if held_for.is_empty() && !round.world.reserved.is_empty() {
             held_for.clone_from(&first.candidate.id);
         }
-        round.have_had_a_turn.push(first.candidate.id.clone());
+        round.turns.push(first.candidate.id.clone());
     }
     let reservation = |(placed, promised): (&Placed, bool)| Reservation {
         candidate_id: placed.request.id.clone(),
@@ -44,7 +48,7 @@ pub fn plan(request: &PlanRequest) -> PlanResponse {
     };
     let grants =
         round.world.granted.into_iter().zip(round.world.granted_devices).map(grant).collect();
-    PlanResponse { grants, held_for, pending, reservations, ..Default::default() }
+    Ok(PlanResponse { grants, held_for, pending, reservations, ..Default::default() })
 }
 
 #[derive(Clone)]
@@ -52,9 +56,12 @@ pub struct Round<'a> {
     pub world: World,
     pub request: &'a PlanRequest,
     pub mix: Rc<Option<Mix>>,
-    pub have_had_a_turn: Vec<String>,
-    /// The leaves that have had their turn to reserve.
-    pub have_reserved: Vec<String>,
+    /// The candidate of each turn so far.
+    pub turns: Vec<String>,
+    /// The candidates whose turn to reserve came to nothing.
+    pub could_not_reserve: Vec<String>,
+    /// The containers that were within their guarantee when they were reserved for.
+    pub reserved_within: Vec<&'a Candidate>,
 }
 
 impl<'a> Round<'a> {
@@ -65,8 +72,9 @@ impl<'a> Round<'a> {
             mix: Rc::new(mix(request, &world)),
             world,
             request,
-            have_had_a_turn: Vec::new(),
-            have_reserved: Vec::new(),
+            turns: Vec::new(),
+            could_not_reserve: Vec::new(),
+            reserved_within: Vec::new(),
         }
     }
 
@@ -86,10 +94,7 @@ impl<'a> Round<'a> {
         let unit = self.unit(candidate);
         let locality = if self.place(&unit).is_some() {
             self.world.locality(candidate, &self.nodes_for(candidate)[0])
-        } else if self.request.hold_the_line
-            && !self.have_reserved.contains(&self.world.leaf_of(candidate))
-            && self.lacks_only_room(&unit)
-        {
+        } else if self.takes_a_turn_to_reserve(candidate) {
             self.worst_locality(candidate)
         } else {
             return None;
@@ -131,15 +136,5 @@ impl<'a> Round<'a> {
             world.granted.push((member.clone(), String::new()));
             is_within
         })
-    }
-
-    fn lacks_only_room(&self, unit: &[&Candidate]) -> bool {
-        let mut world = self.world.clone();
-        let is_let_in = unit.iter().all(|&member| {
-            let is_let_in = world.refusal_by_own_limits(member).is_none();
-            world.granted.push((member.clone(), String::new()));
-            is_let_in
-        });
-        is_let_in && self.without_delays().place(unit).is_none() && self.fits_emptied(unit)
     }
 }

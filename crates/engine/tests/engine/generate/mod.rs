@@ -1,10 +1,14 @@
 //! Seeded requests. They are small and full of ties, so that every rule gets to decide.
 
+mod contended;
+mod fleet;
+mod rarities;
+
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use schedpolicy_api::*;
 
 /// In the order in which the rules take them.
-pub const RESOURCES: [&str; 4] = ["memory", "cpu", "gpu", "pods"];
+pub const RESOURCES: [&str; 9] = ["memory", "cpu", "gpu", "pods", "x1", "x2", "x3", "x4", "x5"];
 
 /// `SCHEDPOLICY_TEST_SCALE=100` tries a hundred times as many, and `SCHEDPOLICY_TEST_SEED=7` only that one.
 pub fn seeds(count: u64) -> std::ops::Range<u64> {
@@ -20,6 +24,7 @@ pub struct Generator {
     noise: i64,
     /// How often an optional feature is used.
     spice: f64,
+    seed: u64,
 }
 
 impl Generator {
@@ -30,7 +35,12 @@ impl Generator {
             _ => ([1; 4], 0),
         };
         let spice = *[0.05, 0.2, 0.4].choose(&mut random).unwrap();
-        Self { random, units, noise, spice }
+        Self { random, units, noise, spice, seed }
+    }
+
+    /// For amounts that are added up for long: every fourth seed of `new` has huge ones.
+    pub fn with_small_amounts(seed: u64) -> Self {
+        Self::new(4 * seed + 1)
     }
 
     pub fn below(&mut self, end: u32) -> u32 {
@@ -269,6 +279,9 @@ impl Generator {
             self.add_devices(&mut request);
         }
         self.add_containers(&mut request);
+        // From a stream of their own, so that a seed that once found a fault keeps its request.
+        let random = StdRng::seed_from_u64(!self.seed);
+        Self { random, ..*self }.add_rarities(&mut request);
         request
     }
 

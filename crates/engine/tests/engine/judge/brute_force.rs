@@ -1,0 +1,99 @@
+//! Every set of victims, with every placement.
+
+use schedpolicy_api::Ground;
+
+use super::unit::members;
+use super::{Judge, Member, Unit};
+
+/// The cluster that a taker meets, once the terminating containers have left.
+#[derive(Clone, Default)]
+pub struct Scene<'a> {
+    /// Running, granted or promised.
+    pub held: Vec<&'a Unit>,
+    /// Reserved for others, and not promised.
+    pub reserved: Vec<&'a Member>,
+    /// The victims of the round's other takers.
+    pub earlier_victims: Vec<&'a Unit>,
+}
+
+impl<'a> Scene<'a> {
+    pub fn without(&self, victims: &[&Unit]) -> Vec<&'a Unit> {
+        self.held.iter().copied().filter(|unit| !unit.is_among(victims)).collect()
+    }
+}
+
+/// The empty one first, and each after all of its own subsets.
+pub fn subsets<T: Copy>(all: &[T]) -> impl Iterator<Item = Vec<T>> {
+    let chosen = |set: u64| (0..all.len()).filter(move |at| set >> at & 1 == 1);
+    (0..1_u64 << all.len()).map(move |set| chosen(set).map(|at| all[at]).collect())
+}
+
+pub fn all_but<'a>(units: &[&'a Unit], spared: &Unit) -> Vec<&'a Unit> {
+    units.iter().copied().filter(|unit| !unit.is_among(&[spared])).collect()
+}
+
+impl Judge {
+    /// The victims that can only go on MOVE, or None if the rules forbid the set.
+    pub fn to_be_moved<'a>(
+        &self,
+        scene: &Scene,
+        taker: &Unit,
+        victims: &[&'a Unit],
+    ) -> Option<Vec<&'a Unit>> {
+        let held = scene.without(victims);
+        let mut moved = Vec::new();
+        for &victim in victims.iter().filter(|victim| !self.may_evict(&held, taker, victim)) {
+            let loses_its_master =
+                victims.iter().any(|other| other.has_master() && victim.depends_on(other));
+            if loses_its_master || !self.allows(Ground::Move, &held, taker, victim) {
+                return None;
+            }
+            moved.push(victim);
+        }
+        let protections = self.protections(&held, taker, victims, &scene.earlier_victims);
+        protections.is_empty().then_some(moved)
+    }
+
+    /// Whether the rules allow these victims, and `accept` then takes some placement of the taker's
+    /// containers, followed by those of the moved victims.
+    pub fn any_way(
+        &self,
+        scene: &Scene,
+        taker: &Unit,
+        victims: &[&Unit],
+        may_move: bool,
+        accept: &mut dyn FnMut(&[Member]) -> bool,
+    ) -> bool {
+        let Some(moved) = self.to_be_moved(scene, taker, victims) else { return false };
+        if !may_move && !moved.is_empty() {
+            return false;
+        }
+        // Reserved room is the taker's on a node where it evicts.
+        let reserved = scene.reserved.iter().map(|&member| {
+            let evicts_there = victims.iter().any(|victim| victim.is_on(member.node));
+            if evicts_there && moved.is_empty() { member.at(None, &[]) } else { member.clone() }
+        });
+        let reserved: Vec<_> = reserved.collect();
+        let mut held = members(&scene.without(victims));
+        held.extend(&reserved);
+        self.any_placement(&held, &members(&[&[taker], &moved[..]].concat()), accept)
+    }
+
+    pub fn would_do(&self, scene: &Scene, taker: &Unit, victims: &[&Unit], may_move: bool) -> bool {
+        self.any_way(scene, taker, victims, may_move, &mut |_| true)
+    }
+
+    /// The sets that would do, and from which none can be spared.
+    pub fn minimal_sets<'a>(
+        &self,
+        scene: &Scene,
+        taker: &Unit,
+        pool: &[&'a Unit],
+        may_move: bool,
+    ) -> Vec<Vec<&'a Unit>> {
+        let would_do = |victims: &[&Unit]| self.would_do(scene, taker, victims, may_move);
+        let is_minimal =
+            |victims: &[&Unit]| victims.iter().all(|spared| !would_do(&all_but(victims, spared)));
+        subsets(pool).filter(|victims| would_do(victims) && is_minimal(victims)).collect()
+    }
+}

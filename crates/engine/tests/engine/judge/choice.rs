@@ -1,0 +1,102 @@
+//! "Who goes".
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use num_rational::Ratio;
+use schedpolicy_api::*;
+
+use super::unit::members;
+use super::{Amounts, Judge, Member, Scene, Share, Unit};
+
+/// The criteria in their order. The smaller is the better set of victims.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Harm {
+    has_master: bool,
+    goes_under_in_what_is_lacking: bool,
+    queues_shared_with_the_taker: usize,
+    smaller_priorities_in_its_leaf: usize,
+    resources_lost: Ratio<i128>,
+    over_where_paths_part: Reverse<Share>,
+    over_in_the_leaf: Reverse<Share>,
+    application_share: Reverse<Share>,
+    is_tied_to_nodes: bool,
+    times_evicted: u32,
+    started: Reverse<i64>,
+}
+
+fn worst<T: Ord>(victims: &[&Unit], criterion: impl Fn(&Unit) -> T) -> T {
+    victims.iter().map(|victim| criterion(victim)).max().unwrap()
+}
+
+fn is_tied_to_nodes(request: &Candidate) -> bool {
+    !request.node.is_empty()
+        || !request.node_requirements.is_empty()
+        || request.locality.as_ref().is_some_and(|locality| locality.strict)
+}
+
+/// What is only granted or promised is the newest of all.
+fn started(unit: &Unit) -> i64 {
+    let started = unit.listed().map(|c| c.started_at.map_or(i64::MIN, |at| at.seconds));
+    started.min().unwrap_or(i64::MAX)
+}
+
+impl Judge {
+    pub fn harm(&self, scene: &Scene, taker: &Unit, victims: &[&Unit]) -> Harm {
+        let held = &scene.held;
+        let running = members(victims).into_iter().filter(|member| member.work.listed.is_some());
+        let lost = running.map(|member| member.work.asks).sum();
+        let over =
+            |queue: Option<&usize>| Reverse(queue.map(|&q| self.over(held, q)).unwrap_or_default());
+        let parting = |victim: &Unit| {
+            over(victim.path().get(taker.shared_depth(victim)).or(victim.path().last()))
+        };
+        Harm {
+            has_master: worst(victims, Unit::has_master),
+            goes_under_in_what_is_lacking: self.must_go_under(scene, taker, victims),
+            queues_shared_with_the_taker: worst(victims, |victim| taker.shared_depth(victim)),
+            smaller_priorities_in_its_leaf: worst(victims, |victim| {
+                smaller_priorities(held, victim)
+            }),
+            resources_lost: self.shares(lost).sum(),
+            over_where_paths_part: worst(victims, parting),
+            over_in_the_leaf: worst(victims, |victim| over(victim.path().last())),
+            application_share: worst(victims, |victim| {
+                Reverse(self.application_share(held, victim))
+            }),
+            is_tied_to_nodes: worst(victims, |victim| victim.requests().any(is_tied_to_nodes)),
+            times_evicted: worst(victims, Unit::times_evicted),
+            started: worst(victims, |victim| Reverse(started(victim))),
+        }
+    }
+
+    /// What the taker lacks depends on where it goes, so this holds only if it does everywhere.
+    fn must_go_under(&self, scene: &Scene, taker: &Unit, victims: &[&Unit]) -> bool {
+        let staying = scene.without(victims);
+        let under = victims.iter().flat_map(|victim| self.taken_under(&staying, taker, victim));
+        let under: Vec<_> = under.collect();
+        !self.any_way(scene, taker, victims, false, &mut |placed: &[Member]| {
+            let lacking = self.lacking(&members(&scene.held), &Vec::from_iter(placed));
+            !lacking.iter().any(|resource| under.contains(resource))
+        })
+    }
+
+    fn over(&self, held: &[&Unit], queue: usize) -> Share {
+        let holds = self.holds(held, queue);
+        self.share(holds - holds.least(self.guarantees[queue]), self.queue(queue).weight)
+    }
+
+    fn application_share(&self, held: &[&Unit], victim: &Unit) -> Share {
+        let id = &victim.first().application;
+        let application = self.sent.applications.iter().find(|a| a.id == *id);
+        let unlisted = application.map(|a| Amounts::of(&a.allocated)).unwrap_or_default();
+        let own = held.iter().filter(|unit| unit.first().application == *id);
+        self.share(unlisted + own.map(|unit| unit.asks()).sum(), application.and_then(|a| a.weight))
+    }
+}
+
+fn smaller_priorities(held: &[&Unit], victim: &Unit) -> usize {
+    let in_leaf = held.iter().filter(|unit| unit.path() == victim.path());
+    let priorities: BTreeSet<_> = in_leaf.map(|unit| unit.priority()).collect();
+    priorities.range(..victim.priority()).count()
+}

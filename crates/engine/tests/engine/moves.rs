@@ -1,0 +1,108 @@
+//! A victim of MOVE gets the room that was kept for it, though others want it.
+
+use schedpolicy_api::*;
+
+use crate::generate::seeds;
+use crate::scheduler::Scheduler;
+use crate::{engine, message};
+
+/// `small` has been told to leave `a` for `b`, and more urgent work has come that would fit there.
+fn while_it_stops() -> PlanRequest {
+    let mut request: PlanRequest = message!({
+        "cluster": {
+            "nodes": [
+                {"name": "a", "capacity": {"gpu": 4}},
+                {"name": "b", "capacity": {"gpu": 4}, "allocated": {"gpu": 3}},
+            ],
+            "queues": [
+                {"name": "notebooks", "guaranteed": {"gpu": 1}},
+                {"name": "rival", "priority": 1, "guaranteed": {"gpu": 3}},
+                {"name": "train", "guaranteed": {"gpu": 4}},
+            ],
+            "applications": [
+                {"id": "notebooks", "queue": "notebooks"},
+                {"id": "rival", "queue": "rival"},
+                {"id": "train", "queue": "train"},
+            ],
+            "containers": [{"request": {"id": "small", "application": "notebooks", "resources": {"gpu": 1}}, "node": "a"}],
+        },
+        "candidates": [{"id": "whole", "application": "train", "resources": {"gpu": 4}}],
+        "preemption": {"grounds": ["GROUND_GUARANTEE", "GROUND_MOVE"]},
+    });
+    let answer = engine().plan(&request).unwrap();
+    let eviction =
+        message!({"containerId": "small", "candidateId": "whole", "ground": "GROUND_MOVE"});
+    assert_eq!(answer.evictions, [eviction]);
+    let promise = message!({
+        "candidateId": "whole", "node": "a", "promised": true,
+        "moves": [{"containerId": "small", "application": "notebooks", "resources": {"gpu": 1}, "node": "b"}],
+    });
+    assert_eq!(answer.reservations, [promise]);
+
+    request.reservations = answer.reservations;
+    request.cluster.as_mut().unwrap().containers[0].terminating = true;
+    request
+        .candidates
+        .push(message!({"id": "rival", "application": "rival", "resources": {"gpu": 1}}));
+    request
+}
+
+fn grants(request: &PlanRequest) -> Vec<String> {
+    let grants = engine().plan(request).unwrap().grants;
+    let mut grants: Vec<_> =
+        grants.iter().map(|g| format!("{}@{}", g.candidate_id, g.node)).collect();
+    grants.sort();
+    grants
+}
+
+#[test]
+fn the_new_room_is_kept_while_the_victim_stops() {
+    let request = while_it_stops();
+    let answer = engine().plan(&request).unwrap();
+    assert_eq!((answer.grants, answer.evictions), (vec![], vec![]));
+    assert_eq!(answer.reservations, request.reservations);
+}
+
+#[test]
+fn the_new_room_goes_to_the_victim_under_its_old_id_or_a_new_one() {
+    for id in ["small", "replacement"] {
+        let mut request = while_it_stops();
+        let gone = request.cluster.as_mut().unwrap().containers.remove(0).request.unwrap();
+        request.candidates.push(Candidate { id: id.into(), times_evicted: 1, ..gone });
+        assert_eq!(grants(&request), [format!("{id}@b"), "whole@a".into()]);
+    }
+}
+
+#[test]
+fn of_two_alike_the_one_with_the_victims_id_gets_the_room() {
+    let mut request = while_it_stops();
+    let gone = request.cluster.as_mut().unwrap().containers.remove(0).request.unwrap();
+    request.candidates.push(Candidate { id: "another".into(), priority: Some(1), ..gone.clone() });
+    request.candidates.push(gone);
+    assert_eq!(grants(&request), ["small@b", "whole@a"]);
+}
+
+/// Only a later taker may undo a move, so each round is looked at without preemption.
+#[test]
+fn a_moved_victim_keeps_its_room_until_it_is_asked_for_again_and_then_gets_it() {
+    let mut returned = 0;
+    for seed in seeds(1000) {
+        Scheduler::fleet(seed, 2 + seed as u32 % 5).run_in_motion(12, |request, _| {
+            let is_asked_for = |id: &String| request.candidates.iter().any(|c| c.id == *id);
+            let promises = request.reservations.iter().filter(|r| is_asked_for(&r.candidate_id));
+            for room in promises.flat_map(|promise| &promise.moves) {
+                let answer =
+                    engine().plan(&PlanRequest { preemption: None, ..request.clone() }).unwrap();
+                let id = &room.container_id;
+                let is_kept =
+                    answer.reservations.iter().any(|promise| promise.moves.contains(room));
+                let is_served = answer.grants.iter().any(|grant| grant.candidate_id == *id)
+                    || answer.reservations.iter().any(|r| r.promised && r.candidate_id == *id);
+                let has_room = if is_asked_for(id) { is_served } else { is_kept };
+                assert!(has_room, "seed {seed}, {id}: {}", serde_json::json!(request));
+                returned += usize::from(is_served);
+            }
+        });
+    }
+    assert!(returned > 50, "{returned} victims test too little");
+}
