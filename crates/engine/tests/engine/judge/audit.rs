@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use schedpolicy_api::*;
 
+use super::brute_force::all_but;
 use super::outcome::Victim;
+use super::rules::Cleared;
 use super::unit::members;
 use super::{Member, Outcome, Unit, subsets};
 
@@ -105,7 +107,7 @@ impl Outcome<'_> {
             return false;
         }
         takers.iter().any(|&taker| {
-            let later = super::brute_force::all_but(takers, taker);
+            let later = all_but(takers, taker);
             let may_go_for = |victim: &Victim, taker: &Unit| {
                 victim.eviction.as_ref().is_none_or(|eviction| taker.has(&eviction.candidate_id))
             };
@@ -141,19 +143,20 @@ impl Outcome<'_> {
         let judge = &self.judge;
         let units: Vec<_> = victims.iter().map(|victim| &self.held[victim.at]).collect();
         let staying: Vec<_> = held.iter().copied().filter(|unit| !unit.is_among(&units)).collect();
+        let moved: Vec<_> = victims.iter().flat_map(|victim| &victim.new_room).collect();
+        let cleared = Cleared::new(&staying, &moved);
         let has_ground = |victim: &&Victim| {
             let unit = &self.held[victim.at];
             let has_new_room = || self.takers.iter().any(|other| other.has(&unit.first().id));
             match &victim.eviction {
-                Some(eviction) => judge.allows(eviction.ground(), &staying, taker, unit),
+                Some(eviction) => judge.allows(eviction.ground(), &cleared, taker, unit),
                 None => {
-                    judge.may_evict(&staying, taker, unit)
-                        || (judge.allows(Ground::Move, &staying, taker, unit) && has_new_room())
+                    judge.may_evict(&cleared, taker, unit)
+                        || (judge.allows(Ground::Move, &cleared, taker, unit) && has_new_room())
                 }
             }
         };
-        let mut placed = vec![taker];
-        placed.extend(victims.iter().flat_map(|victim| &victim.new_room));
+        let placed = [&[taker], &moved[..]].concat();
         let is_lawful = victims.iter().all(has_ground)
             && judge.protections(&staying, taker, &units, earlier).is_empty()
             && judge.fit_where_they_are(&members(&staying), &members(&placed));
@@ -189,7 +192,7 @@ impl Outcome<'_> {
                 let mut is_needless = false;
                 self.judge.any_placement(&held, &members(&[taker]), &mut |placed| {
                     let elsewhere = Unit { members: placed.to_vec() };
-                    let mut takers = super::brute_force::all_but(&takers, taker);
+                    let mut takers = all_but(&takers, taker);
                     takers.push(&elsewhere);
                     is_needless = self.is_justified(&takers, &others);
                     placements += 1;

@@ -2,6 +2,7 @@
 
 use schedpolicy_api::Ground;
 
+use super::rules::Cleared;
 use super::unit::members;
 use super::{Judge, Member, Unit};
 
@@ -42,13 +43,22 @@ impl Judge {
     ) -> Option<Vec<&'a Unit>> {
         let held = scene.without(victims);
         let mut moved = Vec::new();
-        for &victim in victims.iter().filter(|victim| !self.may_evict(&held, taker, victim)) {
-            let loses_its_master =
-                victims.iter().any(|other| other.has_master() && victim.depends_on(other));
-            if loses_its_master || !self.allows(Ground::Move, &held, taker, victim) {
+        // Each one that moves counts against the taker, which may cost it its ground for another.
+        loop {
+            let cleared = Cleared::new(&held, &moved);
+            let mut groundless = victims.to_vec();
+            groundless.retain(|victim| !self.may_evict(&cleared, taker, victim));
+            let may_move = |victim: &&Unit| {
+                self.allows(Ground::Move, &cleared, taker, victim)
+                    && !victims.iter().any(|other| other.has_master() && victim.depends_on(other))
+            };
+            if !groundless.iter().all(may_move) {
                 return None;
             }
-            moved.push(victim);
+            if groundless.len() == moved.len() {
+                break;
+            }
+            moved = groundless;
         }
         let protections = self.protections(&held, taker, victims, &scene.earlier_victims);
         protections.is_empty().then_some(moved)

@@ -1,5 +1,4 @@
-//! "Who may be evicted". Throughout, `held` is what stays with all of the taker's victims gone, and
-//! the taker not yet started.
+//! "Who may be evicted".
 
 use schedpolicy_api::*;
 
@@ -16,6 +15,19 @@ pub enum Protection {
     Budget(String),
     Master,
     TakersOwn,
+}
+
+/// What is held with all of a taker's victims gone, and the taker not yet started.
+pub struct Cleared<'a> {
+    pub held: Vec<&'a Unit>,
+    /// With the victims that are moved, since they will run again. The taker is judged on this.
+    pub with_moved: Vec<&'a Unit>,
+}
+
+impl<'a> Cleared<'a> {
+    pub fn new(held: &[&'a Unit], moved: &[&'a Unit]) -> Self {
+        Self { held: held.to_vec(), with_moved: [held, moved].concat() }
+    }
 }
 
 impl Judge {
@@ -51,10 +63,12 @@ impl Judge {
     }
 
     /// Rule 2.
-    pub fn is_safe(&self, held: &[&Unit], taker: &Unit, victim: &Unit) -> bool {
+    pub fn is_safe(&self, cleared: &Cleared, taker: &Unit, victim: &Unit) -> bool {
         victim.path().iter().any(|&queue| {
-            let is_within = |unit| self.is_within(queue, self.standing(held, queue, unit), unit);
-            is_within(victim) && !(taker.path().contains(&queue) && is_within(taker))
+            let is_within =
+                |held, unit| self.is_within(queue, self.standing(held, queue, unit), unit);
+            is_within(&cleared.held, victim)
+                && !(taker.path().contains(&queue) && is_within(&cleared.with_moved, taker))
         })
     }
 
@@ -68,9 +82,10 @@ impl Judge {
     }
 
     /// Rule 3, whether or not the ground is enabled. For MOVE, the victim must also get new room.
-    fn applies(&self, ground: Ground, held: &[&Unit], taker: &Unit, victim: &Unit) -> bool {
+    fn applies(&self, ground: Ground, cleared: &Cleared, taker: &Unit, victim: &Unit) -> bool {
+        let Cleared { held, with_moved } = cleared;
         if ground == Ground::Move {
-            return self.is_within_a_guarantee(held, taker) && !victim.has_master();
+            return self.is_within_a_guarantee(with_moved, taker) && !victim.has_master();
         }
         if taker.path() == victim.path() {
             return ground == Ground::Priority && taker.priority() > victim.priority();
@@ -80,36 +95,36 @@ impl Judge {
         let other = victim.path()[depth];
         let share = |queue, amounts| self.share(amounts, self.queue(queue).weight);
         match ground {
-            Ground::Guarantee => self.is_within_at(held, depth, taker),
+            Ground::Guarantee => self.is_within_at(with_moved, depth, taker),
             Ground::Priority => self.queue(own).priority > self.queue(other).priority,
             _ => {
                 self.queue(own).priority >= self.queue(other).priority
-                    && share(own, self.holds(held, own) + taker.asks())
+                    && share(own, self.holds(with_moved, own) + taker.asks())
                         <= share(other, self.standing(held, other, victim))
             }
         }
     }
 
     /// Rules 2 to 4, and what the taker's own fields allow.
-    pub fn allows(&self, ground: Ground, held: &[&Unit], taker: &Unit, victim: &Unit) -> bool {
+    pub fn allows(&self, ground: Ground, cleared: &Cleared, taker: &Unit, victim: &Unit) -> bool {
         let is_restricted = taker.times_evicted() >= EVICTIONS_THAT_RESTRICT;
         if taker.never_preempts()
             || (is_restricted && ground != Ground::Guarantee)
             || !self.grounds.contains(&ground)
-            || !self.applies(ground, held, taker, victim)
+            || !self.applies(ground, cleared, taker, victim)
         {
             return false;
         }
         let may_go_under = ground == Ground::Guarantee && !is_restricted;
         ground == Ground::Move
-            || (!self.is_safe(held, taker, victim)
-                && (may_go_under || self.taken_under(held, taker, victim).is_empty()))
+            || (!self.is_safe(cleared, taker, victim)
+                && (may_go_under || self.taken_under(&cleared.held, taker, victim).is_empty()))
     }
 
     /// On any ground but MOVE.
-    pub fn may_evict(&self, held: &[&Unit], taker: &Unit, victim: &Unit) -> bool {
+    pub fn may_evict(&self, cleared: &Cleared, taker: &Unit, victim: &Unit) -> bool {
         let grounds = [Ground::Guarantee, Ground::Priority, Ground::Share];
-        grounds.into_iter().any(|ground| self.allows(ground, held, taker, victim))
+        grounds.into_iter().any(|ground| self.allows(ground, cleared, taker, victim))
     }
 
     /// `earlier` are the victims of the round's other takers, which have spent from the budgets.

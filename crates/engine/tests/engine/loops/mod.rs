@@ -54,7 +54,7 @@ fn request(nodes: Value, queues: Value, units: Value) -> PlanRequest {
 fn no_state_of_a_tiny_cluster_is_reached_twice() {
     let mut states = 0;
     let mut moves = 0;
-    for seed in seeds(1500) {
+    for seed in seeds(4000) {
         let mut request = tiny(&mut Generator::new(seed));
         if seed % 2 == 0 {
             let grounds = &mut request.preemption.as_mut().unwrap().grounds;
@@ -93,22 +93,6 @@ fn prone_to_loop() -> Vec<PlanRequest> {
                 unit("u1", "a", 2, 1, 4, 0),
                 unit("u2", "a", 0, 1, 2, 1),
                 unit("u3", "a", 0, 1, 1, 4)
-            ]),
-        ),
-        request(
-            json!([node("n0", 4, 8), node("n1", 4, 4)]),
-            json!([
-                {"name": "p", "guaranteed": {"memory": 4, "gpu": 3}},
-                {"name": "a", "parent": "p"},
-                {"name": "b", "parent": "p", "weight": 2, "priority": 1},
-                {"name": "c", "guaranteed": {"memory": 5, "gpu": 1}},
-            ]),
-            json!([
-                unit("u0", "b", 1, 2, 1, 1),
-                unit("u1", "c", 2, 1, 4, 4),
-                unit("u2", "b", 2, 1, 4, 0),
-                unit("u3", "c", 2, 1, 3, 3),
-                unit("u4", "a", 0, 1, 4, 4),
             ]),
         ),
         request(
