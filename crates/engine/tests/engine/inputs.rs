@@ -3,7 +3,7 @@
 use schedpolicy_api::*;
 
 use crate::engine;
-use crate::judge::{Outcome, Verdict};
+use crate::judge::Outcome;
 
 /// Every law holds of the answer.
 fn audited(name: &str) -> PlanResponse {
@@ -11,15 +11,7 @@ fn audited(name: &str) -> PlanResponse {
     let request = serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
     let answer = engine().plan(&request).unwrap();
     let outcome = Outcome::new(&request, &answer);
-    let verdicts = [
-        outcome.units_go_whole(),
-        outcome.all_fits(),
-        outcome.victims_are_lawful(),
-        outcome.no_victim_can_be_spared(),
-        outcome.nothing_that_fits_waits(),
-        outcome.causes_are_true(),
-    ];
-    assert_eq!(verdicts.into_iter().collect::<Verdict>(), Ok(()), "{}", outcome.describe());
+    assert_eq!(outcome.broken_laws(), [], "{}", outcome.describe());
     answer
 }
 

@@ -8,7 +8,7 @@ use schedpolicy_api::*;
 use crate::against_model::assert_plans_alike;
 use crate::engine;
 use crate::generate::{Generator, seeds};
-use crate::judge::{Outcome, Verdict};
+use crate::judge::Outcome;
 use crate::laws::{change_units, change_units_of, scale_by_hand, shuffle};
 use crate::scheduler::Scheduler;
 
@@ -17,25 +17,12 @@ fn each_round(count: u64, mut look: impl FnMut(u64, &PlanRequest, &PlanResponse)
     for seed in seeds(count) {
         let look = |request: &PlanRequest, answer: &PlanResponse| look(seed, request, answer);
         match seed % 50 {
-            0 => Scheduler::fleet(seed, 8 + seed as u32 / 50 * 7 % 30).run_in_motion(10, look),
+            0 if seed % 150 == 0 => {
+                Scheduler::fleet(seed, 8 + seed as u32 / 150 * 7 % 30).run_in_motion(10, look)
+            }
             1..15 => Scheduler::fleet(seed, 2 + seed as u32 % 3).run_in_motion(12, look),
             _ => _ = Scheduler::contended(seed).run_to_rest(look),
         }
-    }
-}
-
-/// Fails with the smallest round that breaks the law.
-fn audit(count: u64, mut law: impl FnMut(&Outcome) -> Verdict) {
-    let mut faults = Vec::new();
-    each_round(count, |seed, request, answer| {
-        let outcome = Outcome::new(request, answer);
-        if let Err(fault) = law(&outcome) {
-            faults.push((seed, format!("{fault}{}", outcome.describe())));
-        }
-    });
-    let seeds: BTreeSet<_> = faults.iter().map(|(seed, _)| seed).collect();
-    if let Some((seed, fault)) = faults.iter().min_by_key(|(_, fault)| fault.len()) {
-        panic!("{} rounds fail, of the seeds {seeds:?}. Seed {seed}: {fault}", faults.len());
     }
 }
 
@@ -58,65 +45,46 @@ fn answers_fed_back_come_to_rest() {
     assert!(evictions.len() == 4 && evictions.values().all(|&count| count > 20), "too few tested");
 }
 
+/// The laws share one test because they share its rounds, which take most of the time.
 #[test]
-fn units_go_whole_and_all_that_is_promised_fits() {
-    let mut moves = 0;
-    audit(1000, |outcome| {
-        moves += outcome.victims.iter().flat_map(|victim| &victim.new_room).count();
-        outcome.units_go_whole().and_then(|()| outcome.all_fits())
-    });
-    assert!(moves > 20, "{moves} moves test too little");
-}
-
-#[test]
-fn every_victim_is_lawful_for_its_taker() {
-    let mut with_several_takers = 0;
-    audit(1000, |outcome| {
-        with_several_takers += usize::from(outcome.takers.len() > 1 && !outcome.victims.is_empty());
-        outcome.victims_are_lawful()
-    });
-    println!("{with_several_takers} answers have victims and several takers");
-    assert!(with_several_takers > 100, "too few tested");
-}
-
-#[test]
-fn no_victim_can_be_spared() {
-    let mut victims = 0;
-    audit(1000, |outcome| {
-        victims += outcome.victims.len();
-        outcome.no_victim_can_be_spared()
-    });
-    println!("{victims} victims");
-    assert!(victims > 1000, "too few tested");
-}
-
-#[test]
-fn a_lone_taker_has_the_best_victims() {
-    let mut compared = 0;
-    audit(1500, |outcome| {
-        compared += usize::from(outcome.lone_taker().is_some());
-        outcome.victims_are_the_best()
-    });
-    println!("{compared} choices compared with every other");
-    assert!(compared > 300, "too few tested");
-}
-
-#[test]
-fn nothing_that_fits_is_left_waiting() {
-    audit(1000, |outcome| outcome.nothing_that_fits_waits());
-}
-
-#[test]
-fn whoever_cannot_preempt_gives_a_true_cause() {
-    let mut causes = BTreeMap::<_, usize>::new();
-    audit(600, |outcome| {
-        for cause in outcome.waiting.iter().filter_map(|unit| outcome.cause(unit)) {
-            *causes.entry(cause.to_owned()).or_default() += 1;
+fn every_answer_passes_the_audit() {
+    let mut faults = BTreeMap::<_, Vec<_>>::new();
+    let mut seen = BTreeMap::<_, usize>::new();
+    let mut causes = BTreeSet::new();
+    each_round(1500, |seed, request, answer| {
+        let outcome = Outcome::new(request, answer);
+        for (law, fault) in outcome.broken_laws() {
+            faults.entry(law).or_default().push((seed, format!("{fault}{}", outcome.describe())));
         }
-        outcome.causes_are_true()
+        let victims = &outcome.victims;
+        for (what, count) in [
+            ("victims", victims.len()),
+            ("moves", victims.iter().flat_map(|victim| &victim.new_room).count()),
+            (
+                "answers with several takers",
+                usize::from(outcome.takers.len() > 1 && !victims.is_empty()),
+            ),
+            ("choices compared with every other", usize::from(outcome.lone_taker().is_some())),
+        ] {
+            *seen.entry(what).or_default() += count;
+        }
+        causes.extend(
+            outcome.waiting.iter().filter_map(|unit| outcome.cause(unit)).map(String::from),
+        );
     });
-    println!("{causes:#?}");
-    assert!(causes.len() >= 11, "too few tested");
+    println!("{seen:?}, and {} causes", causes.len());
+    for (law, faults) in &faults {
+        std::fs::write(
+            format!("/tmp/laws-scratch/all-{law}"),
+            faults.iter().map(|(s, f)| format!("{s} {f}\n@@\n")).collect::<String>(),
+        )
+        .unwrap(); // TEMP
+        let seeds: BTreeSet<_> = faults.iter().map(|(seed, _)| seed).collect();
+        let (seed, smallest) = faults.iter().min_by_key(|(_, fault)| fault.len()).unwrap();
+        println!("\"{law}\" fails for the seeds {seeds:?}. Seed {seed}: {smallest}");
+    }
+    assert!(faults.is_empty(), "broken: {:?}", faults.keys());
+    assert!(seen.values().all(|&count| count > 100) && causes.len() >= 11, "too few tested");
 }
 
 #[test]

@@ -6,7 +6,6 @@ use schedpolicy_api::*;
 
 use super::brute_force::all_but;
 use super::outcome::Victim;
-use super::rules::Cleared;
 use super::unit::members;
 use super::{Member, Outcome, Unit, subsets};
 
@@ -20,11 +19,25 @@ pub fn require(holds: bool, complaint: impl FnOnce() -> String) -> Verdict {
 }
 
 impl Outcome<'_> {
+    /// Each with what is wrong.
+    pub fn broken_laws(&self) -> Vec<(&'static str, String)> {
+        let verdicts = [
+            ("units go whole", self.units_go_whole()),
+            ("all that is promised fits", self.all_fits()),
+            ("every victim is lawful", self.victims_are_lawful()),
+            ("no victim can be spared", self.no_victim_can_be_spared()),
+            ("a lone taker has the best victims", self.victims_are_the_best()),
+            ("nothing that fits waits", self.nothing_that_fits_waits()),
+            ("causes are true", self.causes_are_true()),
+        ];
+        verdicts.into_iter().filter_map(|(law, verdict)| Some((law, verdict.err()?))).collect()
+    }
+
     pub fn is_small(&self) -> bool {
         self.held.len() <= SMALL
     }
 
-    pub fn units_go_whole(&self) -> Verdict {
+    fn units_go_whole(&self) -> Verdict {
         let evictions = &self.answer.evictions;
         let victims = self.victim_units();
         let listed = victims.iter().flat_map(|victim| victim.listed());
@@ -64,7 +77,7 @@ impl Outcome<'_> {
         all.filter(|member| member.work.listed.is_some()).collect()
     }
 
-    pub fn all_fits(&self) -> Verdict {
+    fn all_fits(&self) -> Verdict {
         let mut now = self.running_but(&[]);
         now.extend(self.terminating.iter().flat_map(|unit| &unit.members));
         let grants_fit = self.judge.fit_where_they_are(&now, &Vec::from_iter(&self.grants));
@@ -76,7 +89,7 @@ impl Outcome<'_> {
         require(promises_fit, || "the grants, promises and moves do not fit later".into())
     }
 
-    pub fn victims_are_lawful(&self) -> Verdict {
+    fn victims_are_lawful(&self) -> Verdict {
         let is_justified =
             self.is_justified(&Vec::from_iter(&self.takers), &Vec::from_iter(&self.victims));
         require(is_justified, || {
@@ -144,15 +157,15 @@ impl Outcome<'_> {
         let units: Vec<_> = victims.iter().map(|victim| &self.held[victim.at]).collect();
         let staying: Vec<_> = held.iter().copied().filter(|unit| !unit.is_among(&units)).collect();
         let moved: Vec<_> = victims.iter().flat_map(|victim| &victim.new_room).collect();
-        let cleared = Cleared::new(&staying, &moved);
+        let counted = [&staying[..], &moved].concat();
         let has_ground = |victim: &&Victim| {
             let unit = &self.held[victim.at];
             let has_new_room = || self.takers.iter().any(|other| other.has(&unit.first().id));
             match &victim.eviction {
-                Some(eviction) => judge.allows(eviction.ground(), &cleared, taker, unit),
+                Some(eviction) => judge.allows(eviction.ground(), &counted, taker, unit),
                 None => {
-                    judge.may_evict(&cleared, taker, unit)
-                        || (judge.allows(Ground::Move, &cleared, taker, unit) && has_new_room())
+                    judge.may_evict(&counted, taker, unit)
+                        || (judge.allows(Ground::Move, &counted, taker, unit) && has_new_room())
                 }
             }
         };
@@ -164,7 +177,7 @@ impl Outcome<'_> {
     }
 
     /// With a victim back, its taker would have no room, there or elsewhere, or no right to the others.
-    pub fn no_victim_can_be_spared(&self) -> Verdict {
+    fn no_victim_can_be_spared(&self) -> Verdict {
         for spared in &self.victims {
             let Some(eviction) = &spared.eviction else { continue };
             let unit = &self.held[spared.at];
@@ -214,7 +227,7 @@ impl Outcome<'_> {
         (is_plain && !self.victims.is_empty()).then_some(taker)
     }
 
-    pub fn victims_are_the_best(&self) -> Verdict {
+    fn victims_are_the_best(&self) -> Verdict {
         let Some(taker) = self.lone_taker() else { return Ok(()) };
         let scene = self.scene_before(taker);
         let sets = self.judge.minimal_sets(&scene, taker, &Vec::from_iter(&self.held), false);

@@ -2,7 +2,6 @@
 
 use schedpolicy_api::Ground;
 
-use super::rules::Cleared;
 use super::unit::members;
 use super::{Judge, Member, Unit};
 
@@ -34,34 +33,15 @@ pub fn all_but<'a>(units: &[&'a Unit], spared: &Unit) -> Vec<&'a Unit> {
 }
 
 impl Judge {
-    /// The victims that can only go on MOVE, or None if the rules forbid the set.
-    pub fn to_be_moved<'a>(
-        &self,
-        scene: &Scene,
-        taker: &Unit,
-        victims: &[&'a Unit],
-    ) -> Option<Vec<&'a Unit>> {
-        let held = scene.without(victims);
-        let mut moved = Vec::new();
-        // Each one that moves counts against the taker, which may cost it its ground for another.
-        loop {
-            let cleared = Cleared::new(&held, &moved);
-            let mut groundless = victims.to_vec();
-            groundless.retain(|victim| !self.may_evict(&cleared, taker, victim));
-            let may_move = |victim: &&Unit| {
-                self.allows(Ground::Move, &cleared, taker, victim)
-                    && !victims.iter().any(|other| other.has_master() && victim.depends_on(other))
-            };
-            if !groundless.iter().all(may_move) {
-                return None;
-            }
-            if groundless.len() == moved.len() {
-                break;
-            }
-            moved = groundless;
-        }
-        let protections = self.protections(&held, taker, victims, &scene.earlier_victims);
-        protections.is_empty().then_some(moved)
+    /// Whether the rules allow these victims, with those of them moved.
+    fn is_lawful(&self, scene: &Scene, taker: &Unit, victims: &[&Unit], moved: &[&Unit]) -> bool {
+        let held = [&scene.without(victims), moved].concat();
+        let has_ground = |victim: &&Unit| match victim.is_among(moved) {
+            true => self.allows(Ground::Move, &held, taker, victim),
+            false => self.may_evict(&held, taker, victim),
+        };
+        victims.iter().all(has_ground)
+            && self.protections(&held, taker, victims, &scene.earlier_victims).is_empty()
     }
 
     /// Whether the rules allow these victims, and `accept` then takes some placement of the taker's
@@ -74,10 +54,25 @@ impl Judge {
         may_move: bool,
         accept: &mut dyn FnMut(&[Member]) -> bool,
     ) -> bool {
-        let Some(moved) = self.to_be_moved(scene, taker, victims) else { return false };
-        if !may_move && !moved.is_empty() {
-            return false;
-        }
+        let staying = scene.without(victims);
+        let may_move = may_move
+            && self.grounds.contains(&Ground::Move)
+            && self.is_within_a_guarantee(&staying, taker)
+            && self.fit_somewhere(&members(&staying), &members(&[taker]));
+        subsets(if may_move { victims } else { &[] }).any(|moved| {
+            self.is_lawful(scene, taker, victims, &moved)
+                && self.any_room(scene, taker, victims, &moved, accept)
+        })
+    }
+
+    fn any_room(
+        &self,
+        scene: &Scene,
+        taker: &Unit,
+        victims: &[&Unit],
+        moved: &[&Unit],
+        accept: &mut dyn FnMut(&[Member]) -> bool,
+    ) -> bool {
         // Reserved room is the taker's on a node where it evicts.
         let reserved = scene.reserved.iter().map(|&member| {
             let evicts_there = victims.iter().any(|victim| victim.is_on(member.node));
@@ -86,7 +81,7 @@ impl Judge {
         let reserved: Vec<_> = reserved.collect();
         let mut held = members(&scene.without(victims));
         held.extend(&reserved);
-        self.any_placement(&held, &members(&[&[taker], &moved[..]].concat()), accept)
+        self.any_placement(&held, &members(&[&[taker], moved].concat()), accept)
     }
 
     pub fn would_do(&self, scene: &Scene, taker: &Unit, victims: &[&Unit], may_move: bool) -> bool {

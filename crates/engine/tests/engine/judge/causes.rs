@@ -4,7 +4,7 @@ use schedpolicy_api::*;
 
 use super::audit::{Verdict, require};
 use super::brute_force::all_but;
-use super::rules::{Cleared, EVICTIONS_THAT_RESTRICT, Protection};
+use super::rules::{EVICTIONS_THAT_RESTRICT, Protection};
 use super::unit::members;
 use super::{Outcome, Scene, Unit, subsets};
 
@@ -94,11 +94,10 @@ impl Outcome<'_> {
                     .contains(&protection)
             })
         };
-        let any_victim = |is_obstacle: &dyn Fn(&Cleared, &Unit) -> bool| {
+        let any_victim = |is_obstacle: &dyn Fn(&[&Unit], &Unit) -> bool| {
             in_the_way(&|held, victims| {
-                let cleared = Cleared::new(held, &[]);
                 victims.iter().any(|victim| {
-                    !judge.may_evict(&cleared, taker, victim) && is_obstacle(&cleared, victim)
+                    !judge.may_evict(held, taker, victim) && is_obstacle(held, victim)
                 })
             })
         };
@@ -109,15 +108,13 @@ impl Outcome<'_> {
             "its room is held by work that is non_preemptible or not listed" => {
                 !makes_room(&preemptible) && !self.pending(taker).never_fits
             }
-            "its room is held by work that a guarantee protects" => {
-                any_victim(&|cleared, victim| {
-                    judge.is_safe(cleared, taker, victim)
-                        || !judge.taken_under(&cleared.held, taker, victim).is_empty()
-                })
-            }
+            "its room is held by work that a guarantee protects" => any_victim(&|held, victim| {
+                judge.is_safe(held, taker, victim)
+                    || !judge.taken_under(held, taker, victim).is_empty()
+            }),
             "no enabled ground applies to enough of the running work" => any_victim(&|_, _| true),
             "the work that it could move has no room elsewhere" => {
-                any_victim(&|cleared, victim| judge.allows(Ground::Move, cleared, taker, victim))
+                any_victim(&|held, victim| judge.allows(Ground::Move, held, taker, victim))
             }
             "a master would have to go without the rest of its application" => {
                 protects(Protection::Master)

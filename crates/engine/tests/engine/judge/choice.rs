@@ -44,21 +44,30 @@ fn started(unit: &Unit) -> i64 {
 impl Judge {
     pub fn harm(&self, scene: &Scene, taker: &Unit, victims: &[&Unit]) -> Harm {
         let held = &scene.held;
-        let running = members(victims).into_iter().filter(|member| member.work.listed.is_some());
-        let lost = running.map(|member| member.work.asks).sum();
+        // A grant or a promise loses nothing.
+        let running: Vec<_> =
+            victims.iter().copied().filter(|victim| victim.listed().count() > 0).collect();
+        let lost = members(victims).into_iter().filter(|member| member.work.listed.is_some());
+        let lost = lost.map(|member| member.work.asks).sum();
         let over =
             |queue: Option<&usize>| Reverse(queue.map(|&q| self.over(held, q)).unwrap_or_default());
         let parting = |victim: &Unit| {
             over(victim.path().get(taker.shared_depth(victim)).or(victim.path().last()))
         };
         Harm {
-            has_master: worst(victims, Unit::has_master),
+            has_master: running.iter().any(|victim| victim.has_master()),
             goes_under_in_what_is_lacking: self.must_go_under(scene, taker, victims),
-            queues_shared_with_the_taker: worst(victims, |victim| taker.shared_depth(victim)),
-            smaller_priorities_in_its_leaf: worst(victims, |victim| {
-                smaller_priorities(held, victim)
-            }),
-            resources_lost: self.shares(lost).sum(),
+            queues_shared_with_the_taker: running
+                .iter()
+                .map(|victim| taker.shared_depth(victim))
+                .max()
+                .unwrap_or(0),
+            smaller_priorities_in_its_leaf: running
+                .iter()
+                .map(|victim| self.smaller_priorities(held, victim))
+                .max()
+                .unwrap_or(0),
+            resources_lost: self.shares(lost, true).sum(),
             over_where_paths_part: worst(victims, parting),
             over_in_the_leaf: worst(victims, |victim| over(victim.path().last())),
             application_share: worst(victims, |victim| {
@@ -83,7 +92,7 @@ impl Judge {
 
     fn over(&self, held: &[&Unit], queue: usize) -> Share {
         let holds = self.holds(held, queue);
-        self.share(holds - holds.least(self.guarantees[queue]), self.queue(queue).weight)
+        self.share(holds - holds.least(self.covered(queue)), self.queue(queue).weight)
     }
 
     fn application_share(&self, held: &[&Unit], victim: &Unit) -> Share {
@@ -93,10 +102,25 @@ impl Judge {
         let own = held.iter().filter(|unit| unit.first().application == *id);
         self.share(unlisted + own.map(|unit| unit.asks()).sum(), application.and_then(|a| a.weight))
     }
-}
 
-fn smaller_priorities(held: &[&Unit], victim: &Unit) -> usize {
-    let in_leaf = held.iter().filter(|unit| unit.path() == victim.path());
-    let priorities: BTreeSet<_> = in_leaf.map(|unit| unit.priority()).collect();
-    priorities.range(..victim.priority()).count()
+    /// Among the running work of its leaf that could be evicted.
+    fn smaller_priorities(&self, held: &[&Unit], victim: &Unit) -> usize {
+        let could_go = |unit: &&&Unit| {
+            unit.listed().count() > 0
+                && unit.listed().all(|c| !c.non_preemptible && !self.is_young(c))
+        };
+        let in_leaf = held.iter().filter(|unit| unit.path() == victim.path());
+        let priorities: BTreeSet<_> =
+            in_leaf.filter(could_go).map(|unit| unit.priority()).collect();
+        priorities.range(..victim.priority()).count()
+    }
+
+    /// A parent that states no guarantee has the sum of its children's.
+    fn covered(&self, queue: usize) -> Amounts {
+        if !self.guarantees[queue].is_empty() {
+            return self.guarantees[queue];
+        }
+        let is_child = |&other: &usize| self.queue(other).parent == self.queue(queue).name;
+        (0..self.guarantees.len()).filter(is_child).map(|child| self.covered(child)).sum()
+    }
 }

@@ -19,7 +19,6 @@ use schedpolicy_api::*;
 use crate::generate::RESOURCES;
 use crate::model::{self, World};
 use amounts::Amounts;
-pub use audit::Verdict;
 pub use brute_force::{Scene, subsets};
 pub use outcome::Outcome;
 use room::Space;
@@ -115,9 +114,9 @@ impl Judge {
         &self.world.cluster.queues[queue]
     }
 
-    /// The shares of the cluster that the calculator looks at.
-    fn shares(&self, held: Amounts) -> impl Iterator<Item = Ratio<i128>> {
-        let counts = |&resource: &usize| match self.world.dominant {
+    /// The shares of the cluster that a calculator looks at.
+    fn shares(&self, held: Amounts, dominant: bool) -> impl Iterator<Item = Ratio<i128>> {
+        let counts = move |&resource: &usize| match dominant {
             true => self.world.is_shared(RESOURCES[resource]),
             false => RESOURCES[resource] == "memory",
         };
@@ -128,7 +127,7 @@ impl Judge {
     fn share(&self, held: Amounts, weight: Option<u32>) -> Share {
         let divisor = i128::from(weight.unwrap_or(1).max(1));
         let weighted = |share: Ratio<i128>| Ratio::new_raw(*share.numer(), share.denom() * divisor);
-        let mut shares: Vec<_> = self.shares(held).map(weighted).collect();
+        let mut shares: Vec<_> = self.shares(held, self.world.dominant).map(weighted).collect();
         shares.sort_by(|a, b| b.cmp(a));
         (weight == Some(0), shares)
     }

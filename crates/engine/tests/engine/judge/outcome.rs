@@ -52,7 +52,10 @@ impl Reader<'_> {
     }
 
     fn reservations(&self, answer: &PlanResponse, promised: bool) -> Vec<Member> {
-        let all = answer.reservations.iter().filter(|r| r.promised == promised);
+        let all = answer
+            .reservations
+            .iter()
+            .filter(|r| r.promised == promised && !r.candidate_id.is_empty());
         let active =
             all.filter(|r| r.progress.is_none_or(|progress| progress.paused_until.is_none()));
         active.map(|r| self.candidate(&r.candidate_id, &r.node, &r.devices)).collect()

@@ -1,4 +1,5 @@
-//! "Who may be evicted".
+//! "Who may be evicted". Throughout, `held` is what stays with all of the taker's victims gone, and
+//! the taker not yet started. A victim that is moved stays.
 
 use schedpolicy_api::*;
 
@@ -14,20 +15,7 @@ pub enum Protection {
     MinRuntime,
     Budget(String),
     Master,
-    TakersOwn,
-}
-
-/// What is held with all of a taker's victims gone, and the taker not yet started.
-pub struct Cleared<'a> {
-    pub held: Vec<&'a Unit>,
-    /// With the victims that are moved, since they will run again. The taker is judged on this.
-    pub with_moved: Vec<&'a Unit>,
-}
-
-impl<'a> Cleared<'a> {
-    pub fn new(held: &[&'a Unit], moved: &[&'a Unit]) -> Self {
-        Self { held: held.to_vec(), with_moved: [held, moved].concat() }
-    }
+    TakersOwnGang,
 }
 
 impl Judge {
@@ -63,12 +51,10 @@ impl Judge {
     }
 
     /// Rule 2.
-    pub fn is_safe(&self, cleared: &Cleared, taker: &Unit, victim: &Unit) -> bool {
+    pub fn is_safe(&self, held: &[&Unit], taker: &Unit, victim: &Unit) -> bool {
         victim.path().iter().any(|&queue| {
-            let is_within =
-                |held, unit| self.is_within(queue, self.standing(held, queue, unit), unit);
-            is_within(&cleared.held, victim)
-                && !(taker.path().contains(&queue) && is_within(&cleared.with_moved, taker))
+            let is_within = |unit| self.is_within(queue, self.standing(held, queue, unit), unit);
+            is_within(victim) && !(taker.path().contains(&queue) && is_within(taker))
         })
     }
 
@@ -82,10 +68,9 @@ impl Judge {
     }
 
     /// Rule 3, whether or not the ground is enabled. For MOVE, the victim must also get new room.
-    fn applies(&self, ground: Ground, cleared: &Cleared, taker: &Unit, victim: &Unit) -> bool {
-        let Cleared { held, with_moved } = cleared;
+    fn applies(&self, ground: Ground, held: &[&Unit], taker: &Unit, victim: &Unit) -> bool {
         if ground == Ground::Move {
-            return self.is_within_a_guarantee(with_moved, taker) && !victim.has_master();
+            return self.is_within_a_guarantee(held, taker) && !victim.has_master();
         }
         if taker.path() == victim.path() {
             return ground == Ground::Priority && taker.priority() > victim.priority();
@@ -95,36 +80,42 @@ impl Judge {
         let other = victim.path()[depth];
         let share = |queue, amounts| self.share(amounts, self.queue(queue).weight);
         match ground {
-            Ground::Guarantee => self.is_within_at(with_moved, depth, taker),
+            Ground::Guarantee => self.is_within_at(held, depth, taker),
             Ground::Priority => self.queue(own).priority > self.queue(other).priority,
             _ => {
                 self.queue(own).priority >= self.queue(other).priority
-                    && share(own, self.holds(with_moved, own) + taker.asks())
+                    && share(own, self.holds(held, own) + taker.asks())
                         <= share(other, self.standing(held, other, victim))
             }
         }
     }
 
     /// Rules 2 to 4, and what the taker's own fields allow.
-    pub fn allows(&self, ground: Ground, cleared: &Cleared, taker: &Unit, victim: &Unit) -> bool {
+    pub fn allows(&self, ground: Ground, held: &[&Unit], taker: &Unit, victim: &Unit) -> bool {
         let is_restricted = taker.times_evicted() >= EVICTIONS_THAT_RESTRICT;
         if taker.never_preempts()
             || (is_restricted && ground != Ground::Guarantee)
             || !self.grounds.contains(&ground)
-            || !self.applies(ground, cleared, taker, victim)
+            || !self.applies(ground, held, taker, victim)
         {
             return false;
         }
         let may_go_under = ground == Ground::Guarantee && !is_restricted;
         ground == Ground::Move
-            || (!self.is_safe(cleared, taker, victim)
-                && (may_go_under || self.taken_under(&cleared.held, taker, victim).is_empty()))
+            || (!self.is_safe(held, taker, victim)
+                && (may_go_under || self.taken_under(held, taker, victim).is_empty()))
     }
 
     /// On any ground but MOVE.
-    pub fn may_evict(&self, cleared: &Cleared, taker: &Unit, victim: &Unit) -> bool {
+    pub fn may_evict(&self, held: &[&Unit], taker: &Unit, victim: &Unit) -> bool {
         let grounds = [Ground::Guarantee, Ground::Priority, Ground::Share];
-        grounds.into_iter().any(|ground| self.allows(ground, cleared, taker, victim))
+        grounds.into_iter().any(|ground| self.allows(ground, held, taker, victim))
+    }
+
+    pub fn is_young(&self, container: &Container) -> bool {
+        let age = |started: Timestamp| self.sent.now.unwrap().seconds - started.seconds;
+        self.min_runtime_seconds > 0
+            && container.started_at.is_some_and(|at| age(at) < self.min_runtime_seconds)
     }
 
     /// `earlier` are the victims of the round's other takers, which have spent from the budgets.
@@ -136,15 +127,10 @@ impl Judge {
         earlier: &[&Unit],
     ) -> Vec<Protection> {
         let listed = || victims.iter().flat_map(|victim| victim.listed());
-        let is_young = |container: &Container| {
-            let age = |started: Timestamp| self.sent.now.unwrap().seconds - started.seconds;
-            self.min_runtime_seconds > 0
-                && container.started_at.is_some_and(|at| age(at) < self.min_runtime_seconds)
-        };
         let leaves_others = |master: &&Unit| {
             let id = &master.first().application;
             let mut applications = self.sent.applications.iter();
-            held.iter().any(|other| other.first().application == *id)
+            held.iter().chain([&taker]).any(|other| other.first().application == *id)
                 || applications.any(|a| a.id == *id && !Amounts::of(&a.allocated).is_empty())
         };
 
@@ -152,7 +138,7 @@ impl Judge {
         if listed().any(|container| container.non_preemptible) {
             protections.push(Protection::NonPreemptible);
         }
-        if listed().any(is_young) {
+        if listed().any(|container| self.is_young(container)) {
             protections.push(Protection::MinRuntime);
         }
         for budget in &self.sent.budgets {
@@ -165,8 +151,8 @@ impl Judge {
         if victims.iter().filter(|victim| victim.has_master()).any(leaves_others) {
             protections.push(Protection::Master);
         }
-        if victims.iter().any(|victim| taker.depends_on(victim)) {
-            protections.push(Protection::TakersOwn);
+        if victims.iter().any(|victim| taker.is_gang_of(victim.first())) {
+            protections.push(Protection::TakersOwnGang);
         }
         protections
     }

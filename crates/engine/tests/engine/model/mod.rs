@@ -134,7 +134,8 @@ impl World {
     fn with_only_open_ended(&self) -> Self {
         let mut world = self.emptied();
         for container in self.cluster.containers.iter().filter(|c| c.open_ended && !c.terminating) {
-            let request = container.request.as_ref().unwrap();
+            // A candidate may have the same id, and this is no grant to it.
+            let request = &Candidate { id: String::new(), ..container.request.clone().unwrap() };
             // It counts as its sums do, so a master that holds nothing does not show.
             if !amounts(&request.resources).is_empty() {
                 world.grant(request, &container.node, &container.devices);

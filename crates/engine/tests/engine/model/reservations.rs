@@ -170,10 +170,8 @@ impl<'a> Round<'a> {
             let on_devices = size.map_or(i64::MAX, |size| {
                 let free =
                     world.with_claims(node).device_allocated.into_iter().map(|held| size - held);
-                match asked < i128::from(size) {
-                    true => free.fold(0, i64::max),
-                    false => free.filter(|&free| free == size).sum(),
-                }
+                let whole = free.clone().filter(|&free| free == size).sum();
+                free.fold(whole, i64::max)
             });
             1024 * world.free(node, &resource).min(on_devices.into()).min(asked) / asked
         };
