@@ -157,21 +157,27 @@ impl Outcome<'_> {
         let units: Vec<_> = victims.iter().map(|victim| &self.held[victim.at]).collect();
         let staying: Vec<_> = held.iter().copied().filter(|unit| !unit.is_among(&units)).collect();
         let moved: Vec<_> = victims.iter().flat_map(|victim| &victim.new_room).collect();
-        let counted = [&staying[..], &moved].concat();
-        let has_ground = |victim: &&Victim| {
-            let unit = &self.held[victim.at];
-            let has_new_room = || self.takers.iter().any(|other| other.has(&unit.first().id));
-            match &victim.eviction {
-                Some(eviction) => judge.allows(eviction.ground(), &counted, taker, unit),
-                None => {
-                    judge.may_evict(&counted, taker, unit)
-                        || (judge.allows(Ground::Move, &counted, taker, unit) && has_new_room())
-                }
-            }
+        // The answer does not say whether a withdrawn unit that has room again was moved.
+        let has_room_again = |unit: &&Unit| {
+            unit.listed().count() == 0
+                && self.takers.iter().any(|other| other.has(&unit.first().id))
         };
+        let placed_again: Vec<_> = units.iter().copied().filter(has_room_again).collect();
+        let all_have_grounds = subsets(&placed_again).any(|also_moved| {
+            let counted = [&staying[..], &moved, &also_moved].concat();
+            victims.iter().zip(&units).all(|(victim, unit)| match &victim.eviction {
+                Some(eviction) => judge.allows(eviction.ground(), &counted, taker, unit),
+                None if unit.is_among(&also_moved) => {
+                    judge.allows(Ground::Move, &counted, taker, unit)
+                }
+                None => judge.may_evict(&counted, taker, unit),
+            })
+        });
         let placed = [&[taker], &moved[..]].concat();
-        let is_lawful = victims.iter().all(has_ground)
-            && judge.protections(&staying, taker, &units, earlier).is_empty()
+        let is_lawful = all_have_grounds
+            && judge
+                .protections(&[&staying[..], &moved].concat(), taker, &units, earlier)
+                .is_empty()
             && judge.fit_where_they_are(&members(&staying), &members(&placed));
         is_lawful.then(|| [staying, placed].concat())
     }

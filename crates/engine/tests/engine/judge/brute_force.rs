@@ -33,6 +33,11 @@ pub fn all_but<'a>(units: &[&'a Unit], spared: &Unit) -> Vec<&'a Unit> {
 }
 
 impl Judge {
+    /// Whatever the rules say of them.
+    pub fn makes_room(&self, scene: &Scene, taker: &Unit, victims: &[&Unit]) -> bool {
+        self.fit_somewhere(&members(&scene.without(victims)), &members(&[taker]))
+    }
+
     /// Whether the rules allow these victims, with those of them moved.
     fn is_lawful(&self, scene: &Scene, taker: &Unit, victims: &[&Unit], moved: &[&Unit]) -> bool {
         let held = [&scene.without(victims), moved].concat();
@@ -58,7 +63,7 @@ impl Judge {
         let may_move = may_move
             && self.grounds.contains(&Ground::Move)
             && self.is_within_a_guarantee(&staying, taker)
-            && self.fit_somewhere(&members(&staying), &members(&[taker]));
+            && self.makes_room(scene, taker, victims);
         subsets(if may_move { victims } else { &[] }).any(|moved| {
             self.is_lawful(scene, taker, victims, &moved)
                 && self.any_room(scene, taker, victims, &moved, accept)

@@ -76,9 +76,7 @@ impl Outcome<'_> {
         let is_preemptible =
             |unit: &&Unit| unit.listed().all(|container| !container.non_preemptible);
         let preemptible: Vec<_> = scene.held.iter().copied().filter(is_preemptible).collect();
-        let makes_room = |victims: &[&Unit]| {
-            judge.fit_somewhere(&members(&scene.without(victims)), &members(&[taker]))
-        };
+        let makes_room = |victims: &[&Unit]| judge.makes_room(scene, taker, victims);
         // Whether some set that would make room, with none to spare, meets this obstacle.
         let in_the_way = |is_obstacle: &dyn Fn(&[&Unit], &[&Unit]) -> bool| {
             subsets(&preemptible).any(|victims| {
