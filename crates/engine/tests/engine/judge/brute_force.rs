@@ -86,7 +86,19 @@ impl Judge {
         let reserved: Vec<_> = reserved.collect();
         let mut held = members(&scene.without(victims));
         held.extend(&reserved);
-        self.any_placement(&held, &members(&[&[taker], moved].concat()), accept)
+        let new = members(&[&[taker], moved].concat());
+        self.any_placement(&held, &new, &mut |placed| {
+            // But a victim that frees nothing that it needs does not earn it that room.
+            let is_needed = |victim: &&Unit| {
+                let staying = members(&scene.without(&all_but(victims, victim)));
+                let others: Vec<_> = placed
+                    .iter()
+                    .filter(|member| !victim.members.iter().any(|own| own.is(member)))
+                    .collect();
+                !self.fit_where_they_are(&staying, &others)
+            };
+            (reserved.is_empty() || victims.iter().all(is_needed)) && accept(placed)
+        })
     }
 
     pub fn would_do(&self, scene: &Scene, taker: &Unit, victims: &[&Unit], may_move: bool) -> bool {

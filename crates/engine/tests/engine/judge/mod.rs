@@ -35,6 +35,8 @@ pub struct Judge {
     world: World,
     /// As it was sent, so its sums are of the work that is not listed.
     sent: ClusterSnapshot,
+    /// The members of gangs, running or waiting.
+    in_gangs: Vec<Candidate>,
     capacity: Amounts,
     /// By node, beside the work that is not listed. With no nodes, the totals act as one.
     spaces: Vec<Space>,
@@ -64,7 +66,10 @@ impl Judge {
         if grounds.is_empty() {
             grounds = vec![Ground::Guarantee, Ground::Priority];
         }
+        let running = sent.containers.iter().filter(|c| !c.terminating).flat_map(|c| &c.request);
+        let in_gangs = running.chain(&request.candidates).filter(|c| !c.gang.is_empty());
         Self {
+            in_gangs: in_gangs.cloned().collect(),
             guarantees: queues.iter().map(|q| Amounts::from(&world.guarantee(q))).collect(),
             unlisted: queues.iter().map(|q| Amounts::from(&unlisted.used(&q.name))).collect(),
             min_runtime_seconds: preemption.min_runtime.map_or(0, |least| least.seconds),
@@ -90,12 +95,15 @@ impl Judge {
             open_nodes.clear();
         }
         let position = |queue| world.cluster.queues.iter().position(|q| q == queue).unwrap();
+        let gang = self.in_gangs.iter().filter(|other| model::in_one_gang(other, request));
         let work = Work {
             request: request.clone(),
             listed: listed.cloned(),
             asks: Amounts::of(&request.resources),
             path: world.path(&world.leaf_of(request)).into_iter().map(position).collect(),
-            priority: world.priority(request),
+            priority: gang
+                .map(|other| world.priority(other))
+                .fold(world.priority(request), i32::max),
             user: world.application(&request.application).user,
             open_nodes,
         };

@@ -1,7 +1,5 @@
 //! What fits on nodes, on devices and under limits.
 
-use std::rc::Rc;
-
 use schedpolicy_api::*;
 
 use super::amounts::{CPU, GPU};
@@ -214,7 +212,7 @@ impl Judge {
         let Some((next, rest)) = left.split_first() else { return accept(placed) };
         let work = &next.work;
         // Replicas are interchangeable, so they take their nodes in order.
-        let replica = placed.last().filter(|last| Rc::ptr_eq(&last.work, work));
+        let replica = placed.last().filter(|last| last.is(next));
         let first_node = replica.and_then(|replica| replica.node).unwrap_or(0);
         for &node in work.open_nodes.iter().filter(|&&node| node >= first_node) {
             if self.checked(work).any(|resource| work.asks[resource] > spaces[node].free[resource])

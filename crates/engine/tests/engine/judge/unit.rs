@@ -14,6 +14,7 @@ pub struct Work {
     pub asks: Amounts,
     /// Its queues, from the top down.
     pub path: Vec<usize>,
+    /// In a gang, the largest of its members'.
     pub priority: i32,
     pub user: String,
     /// The nodes that would take it if they had room, whatever its locality delays.
@@ -33,6 +34,11 @@ impl Member {
         &self.work.request.id
     }
 
+    /// The same container or a replica of it, wherever it is.
+    pub fn is(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.work, &other.work)
+    }
+
     pub fn at(&self, node: Option<usize>, devices: &[u32]) -> Self {
         Self { work: self.work.clone(), node, devices: devices.to_vec() }
     }
@@ -40,9 +46,7 @@ impl Member {
 
 impl PartialEq for Member {
     fn eq(&self, other: &Self) -> bool {
-        Rc::ptr_eq(&self.work, &other.work)
-            && self.node == other.node
-            && self.devices == other.devices
+        self.is(other) && self.node == other.node && self.devices == other.devices
     }
 }
 
@@ -113,7 +117,7 @@ impl Unit {
     }
 
     pub fn priority(&self) -> i32 {
-        self.members.iter().map(|member| member.work.priority).max().unwrap()
+        self.members[0].work.priority
     }
 
     pub fn has_master(&self) -> bool {
