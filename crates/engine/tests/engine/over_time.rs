@@ -74,11 +74,6 @@ fn every_answer_passes_the_audit() {
     });
     println!("{seen:?}, and {} causes", causes.len());
     for (law, faults) in &faults {
-        std::fs::write(
-            format!("/tmp/laws-scratch/all-{law}"),
-            faults.iter().map(|(s, f)| format!("{s} {f}\n@@\n")).collect::<String>(),
-        )
-        .unwrap(); // TEMP
         let seeds: BTreeSet<_> = faults.iter().map(|(seed, _)| seed).collect();
         let (seed, smallest) = faults.iter().min_by_key(|(_, fault)| fault.len()).unwrap();
         println!("\"{law}\" fails for the seeds {seeds:?}. Seed {seed}: {smallest}");

@@ -106,11 +106,6 @@ fn a_unit_within_its_guarantee_is_promised_whenever_lawful_victims_would_place_i
         "{} of {chances} chances missed, of which {with_moves} take a move; {gangs_promised} gangs promised",
         misses.len()
     );
-    std::fs::write(
-        "/tmp/laws-scratch/all-misses",
-        misses.iter().map(|(s, f)| format!("{s}{}\n@@\n", &f[5..])).collect::<String>(),
-    )
-    .unwrap(); // TEMP
     let plainest = misses.iter().min_by_key(|(takes_a_move, miss)| (*takes_a_move, miss.len()));
     assert!(misses.len() * 1000 < chances, "{}", plainest.map_or("", |(_, miss)| miss));
     assert!(promised > 1000 && gangs_promised > 100, "too few tested");

@@ -92,8 +92,34 @@ impl Outcome<'_> {
     fn victims_are_lawful(&self) -> Verdict {
         let is_justified =
             self.is_justified(&Vec::from_iter(&self.takers), &Vec::from_iter(&self.victims));
-        require(is_justified, || {
+        require(is_justified || self.is_justified_by_a_hidden_taker(), || {
             format!("no order of {:?} justifies {:?}", self.takers, self.victim_units())
+        })
+    }
+
+    /// A unit that withdraws grants, and is then withdrawn itself, does not show in the answer.
+    fn is_justified_by_a_hidden_taker(&self) -> bool {
+        let withdrawn: Vec<_> =
+            self.victims.iter().filter(|victim| victim.eviction.is_none()).collect();
+        subsets(&withdrawn).skip(1).take(1 << 8).any(|hidden| {
+            let units: Vec<_> = hidden.iter().map(|victim| &self.held[victim.at]).collect();
+            let could_take =
+                |unit: &Unit| self.judge.would_do(&self.scene_before(unit), unit, &units, false);
+            let rest: Vec<_> = self
+                .victims
+                .iter()
+                .filter(|victim| !self.held[victim.at].is_among(&units))
+                .collect();
+            let held =
+                self.held.iter().chain(&self.earlier_moves).filter(|unit| !unit.is_among(&units));
+            self.waiting.iter().any(could_take)
+                && self.has_lawful_turns(
+                    &Vec::from_iter(held),
+                    &Vec::from_iter(&self.takers),
+                    &rest,
+                    &[],
+                    &mut BTreeSet::new(),
+                )
         })
     }
 
