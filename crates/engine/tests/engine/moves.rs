@@ -64,6 +64,16 @@ fn the_new_room_is_kept_while_the_victim_stops() {
 }
 
 #[test]
+fn the_new_room_is_kept_after_the_taker_has_started_elsewhere() {
+    let mut request = while_it_stops();
+    request.cluster.as_mut().unwrap().nodes.push(message!({"name": "c", "capacity": {"gpu": 4}}));
+    assert!(grants(&request).contains(&"whole@c".into()));
+    let moves = request.reservations[0].moves.clone();
+    let kept = Reservation { promised: true, moves, ..Default::default() };
+    assert!(engine().plan(&request).unwrap().reservations.contains(&kept));
+}
+
+#[test]
 fn the_new_room_goes_to_the_victim_under_its_old_id_or_a_new_one() {
     for id in ["small", "replacement"] {
         let mut request = while_it_stops();
@@ -89,7 +99,10 @@ fn a_moved_victim_keeps_its_room_until_it_is_asked_for_again_and_then_gets_it() 
     for seed in seeds(1000) {
         Scheduler::fleet(seed, 2 + seed as u32 % 5).run_in_motion(12, |request, _| {
             let is_asked_for = |id: &String| request.candidates.iter().any(|c| c.id == *id);
-            let promises = request.reservations.iter().filter(|r| is_asked_for(&r.candidate_id));
+            let promises = request
+                .reservations
+                .iter()
+                .filter(|r| r.candidate_id.is_empty() || is_asked_for(&r.candidate_id));
             for room in promises.flat_map(|promise| &promise.moves) {
                 let answer =
                     engine().plan(&PlanRequest { preemption: None, ..request.clone() }).unwrap();

@@ -18,6 +18,10 @@ pub fn require(holds: bool, complaint: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(complaint()) }
 }
 
+fn running<'a>(victims: &[&'a Unit]) -> Vec<&'a Unit> {
+    victims.iter().copied().filter(|victim| victim.listed().count() > 0).collect()
+}
+
 impl Outcome<'_> {
     /// Each with what is wrong.
     pub fn broken_laws(&self) -> Vec<(&'static str, String)> {
@@ -208,7 +212,7 @@ impl Outcome<'_> {
         is_lawful.then(|| [staying, placed].concat())
     }
 
-    /// With a victim back, its taker would have no room, there or elsewhere, or no right to the others.
+    /// With a victim back, its taker would have no room where it is, and no lawful room elsewhere.
     fn no_victim_can_be_spared(&self) -> Verdict {
         for spared in &self.victims {
             let Some(eviction) = &spared.eviction else { continue };
@@ -220,7 +224,7 @@ impl Outcome<'_> {
             let new_work = self.new_work(&others);
             let takers = Vec::from_iter(&self.takers);
             let is_needless = self.judge.fit_where_they_are(&staying, &new_work)
-                && self.is_justified(&takers, &others);
+                && !unit.goes_with_a_master(&self.victim_units());
             require(!is_needless, || format!("{unit:?} could be spared"))?;
 
             let own_takers = self.takers.iter().filter(|taker| taker.has(&eviction.candidate_id));
@@ -272,7 +276,13 @@ impl Outcome<'_> {
         for victims in sets {
             require(!victims.is_empty(), || format!("{taker:?} needs no victims"))?;
             let harm = self.judge.harm(&scene, taker, &victims);
-            require(chosen <= harm, || format!("{victims:?} is better:\n{harm:?}\n{chosen:?}"))?;
+            // A gang is served container by container, so which grants it withdraws may differ.
+            let is_gangs_tie = taker.members.len() > 1
+                && chosen.differs_only_in_history(&harm)
+                && running(&victims) == running(&self.victim_units());
+            require(chosen <= harm || is_gangs_tie, || {
+                format!("{victims:?} is better:\n{harm:?}\n{chosen:?}")
+            })?;
         }
         Ok(())
     }

@@ -88,16 +88,16 @@ impl Judge {
         held.extend(&reserved);
         let new = members(&[&[taker], moved].concat());
         self.any_placement(&held, &new, &mut |placed| {
-            // But a victim that frees nothing that it needs does not earn it that room.
+            // No victim goes only to earn the taker a ground, or a right to reserved room.
             let is_needed = |victim: &&Unit| {
                 let staying = members(&scene.without(&all_but(victims, victim)));
                 let others: Vec<_> = placed
                     .iter()
                     .filter(|member| !victim.members.iter().any(|own| own.is(member)))
                     .collect();
-                !self.fit_where_they_are(&staying, &others)
+                victim.goes_with_a_master(victims) || !self.fit_where_they_are(&staying, &others)
             };
-            (reserved.is_empty() || victims.iter().all(is_needed)) && accept(placed)
+            victims.iter().all(is_needed) && accept(placed)
         })
     }
 

@@ -10,7 +10,7 @@ use super::unit::members;
 use super::{Amounts, Judge, Member, Scene, Share, Unit};
 
 /// The criteria in their order. The smaller is the better set of victims.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Harm {
     has_master: bool,
     goes_under_in_what_is_lacking: bool,
@@ -23,6 +23,13 @@ pub struct Harm {
     is_tied_to_nodes: bool,
     times_evicted: u32,
     started: Reverse<i64>,
+}
+
+impl Harm {
+    /// In no criterion before 9.
+    pub fn differs_only_in_history(&self, other: &Self) -> bool {
+        *self == Self { times_evicted: self.times_evicted, started: self.started, ..other.clone() }
+    }
 }
 
 fn worst<T: Ord>(victims: &[&Unit], criterion: impl Fn(&Unit) -> T) -> T {

@@ -132,6 +132,12 @@ impl Unit {
         self.requests().map(|request| request.times_evicted).max().unwrap()
     }
 
+    pub fn goes_with_a_master(&self, victims: &[&Unit]) -> bool {
+        victims
+            .iter()
+            .any(|other| !other.is_among(&[self]) && other.has_master() && self.depends_on(other))
+    }
+
     /// Whether it could not start without the other: its own gang, or its master.
     pub fn depends_on(&self, other: &Unit) -> bool {
         self.is_gang_of(other.first())
