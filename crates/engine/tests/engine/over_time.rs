@@ -1,121 +1,117 @@
 //! The laws of reservations and preemption, on answers that are fed back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rand::seq::SliceRandom;
 use schedpolicy_api::*;
 
 use crate::against_model::assert_plans_alike;
-use crate::contended::Scheduler;
 use crate::engine;
 use crate::generate::{Generator, seeds};
-use crate::laws::{change_units, shuffle};
-use crate::model::Audit;
+use crate::judge::Outcome;
+use crate::laws::{change_units, change_units_of, scale_by_hand, shuffle};
+use crate::scheduler::Scheduler;
 
-/// Shows `look` each round until the cluster is at rest.
-fn run(seed: u64, mut look: impl FnMut(&PlanRequest, &PlanResponse)) {
-    let mut scheduler = Scheduler::new(seed);
-    for _ in 0..200 {
-        let answer = engine().plan(&scheduler.request).unwrap();
-        look(&scheduler.request, &answer);
-        if scheduler.is_at_rest(&answer) {
-            return;
+/// Shows `look` the rounds of clusters that come to rest, and of fleets in motion, small and large.
+fn each_round(count: u64, mut look: impl FnMut(u64, &PlanRequest, &PlanResponse)) {
+    for seed in seeds(count) {
+        let look = |request: &PlanRequest, answer: &PlanResponse| look(seed, request, answer);
+        match seed % 50 {
+            0 if seed % 150 == 0 => {
+                Scheduler::fleet(seed, 8 + seed as u32 / 150 * 7 % 30).run_in_motion(10, look)
+            }
+            1..15 => Scheduler::fleet(seed, 2 + seed as u32 % 3).run_in_motion(12, look),
+            _ => _ = Scheduler::contended(seed).run_to_rest(look),
         }
-        scheduler.obey(&answer);
     }
-    panic!("seed {seed} does not come to rest: {}", serde_json::json!(scheduler.request));
 }
 
 #[test]
 fn answers_fed_back_come_to_rest() {
-    let (mut evictions, mut grounds) = (0, BTreeSet::new());
+    let mut evictions = BTreeMap::<_, usize>::new();
     for seed in seeds(4000) {
-        run(seed, |_, answer| {
-            evictions += answer.evictions.len();
-            grounds.extend(answer.evictions.iter().map(|eviction| eviction.ground));
+        let mut scheduler = Scheduler::contended(seed);
+        if seed % 4 == 0 {
+            scheduler = Scheduler::fleet(seed, 2 + seed as u32 / 4 % 6);
+            scheduler.run_time = None;
+            scheduler.run_in_motion(4, |_, _| ());
+        }
+        let is_at_rest = scheduler.run_to_rest(|_, answer| {
+            answer.evictions.iter().for_each(|e| *evictions.entry(e.ground()).or_default() += 1);
         });
+        assert!(is_at_rest, "seed {seed}: {}", serde_json::json!(scheduler.request));
     }
-    assert!(
-        evictions > 1000 && grounds.len() == 4,
-        "{evictions} evictions on {grounds:?} test too little"
-    );
+    println!("evictions: {evictions:?}");
+    assert!(evictions.len() == 4 && evictions.values().all(|&count| count > 20), "too few tested");
+}
+
+/// The laws share one test because they share its rounds, which take most of the time.
+#[test]
+fn every_answer_passes_the_audit() {
+    let mut faults = BTreeMap::<_, Vec<_>>::new();
+    let mut seen = BTreeMap::<_, usize>::new();
+    let mut causes = BTreeSet::new();
+    each_round(1500, |seed, request, answer| {
+        let outcome = Outcome::new(request, answer);
+        for (law, fault) in outcome.broken_laws() {
+            faults.entry(law).or_default().push((seed, format!("{fault}{}", outcome.describe())));
+        }
+        let victims = &outcome.victims;
+        for (what, count) in [
+            ("victims", victims.len()),
+            ("moves", victims.iter().flat_map(|victim| &victim.new_room).count()),
+            (
+                "answers with several takers",
+                usize::from(outcome.takers.len() > 1 && !victims.is_empty()),
+            ),
+            ("choices compared with every other", usize::from(outcome.lone_taker().is_some())),
+        ] {
+            *seen.entry(what).or_default() += count;
+        }
+        causes.extend(
+            outcome.waiting.iter().filter_map(|unit| outcome.cause(unit)).map(String::from),
+        );
+    });
+    println!("{seen:?}, and {} causes", causes.len());
+    for (law, faults) in &faults {
+        let seeds: BTreeSet<_> = faults.iter().map(|(seed, _)| seed).collect();
+        let (seed, smallest) = faults.iter().min_by_key(|(_, fault)| fault.len()).unwrap();
+        println!("\"{law}\" fails for the seeds {seeds:?}. Seed {seed}: {smallest}");
+    }
+    assert!(faults.is_empty(), "broken: {:?}", faults.keys());
+    assert!(seen.values().all(|&count| count > 100) && causes.len() >= 11, "too few tested");
 }
 
 #[test]
-fn evictions_obey_the_model_and_few_are_missed() {
-    let (mut fully_checked, mut found, mut missed) = (0, 0, Vec::new());
-    for seed in seeds(500) {
-        let mut last = None;
-        run(seed, |request, answer| {
-            if last.replace(answer.clone()).as_ref() == Some(answer) {
-                return;
-            }
-            let before =
-                assert_plans_alike(&PlanRequest { preemption: None, ..request.clone() }, seed);
-            let has_acted =
-                (&answer.grants, &answer.reservations) != (&before.grants, &before.reservations);
-            let audit = Audit::new(request, before);
-            let about = format!(
-                "seed {seed}: {}\n{}",
-                serde_json::json!(request),
-                serde_json::json!(answer)
-            );
-            fully_checked += usize::from(audit.check(answer, &about));
-            found += usize::from(!answer.evictions.is_empty());
-            missed.extend((!has_acted && audit.could_preempt()).then_some(seed));
-        });
-    }
-    println!(
-        "{found} answers evict, {fully_checked} with one taker; missed in the seeds {missed:?}"
-    );
-    assert!(fully_checked > 50, "{fully_checked} answers test too little");
-    assert!(
-        missed.len() * 50 <= found,
-        "{found} answers evict, and these seeds miss a chance: {missed:?}"
-    );
+fn reservations_that_are_sent_back_fare_as_in_the_model() {
+    each_round(300, |seed, request, _| {
+        let has_moves = request.reservations.iter().any(|promise| !promise.moves.is_empty());
+        if !has_moves && request.cluster.as_ref().unwrap().nodes.len() < 8 {
+            assert_plans_alike(&PlanRequest { preemption: None, ..request.clone() }, seed);
+        }
+    });
 }
 
 #[test]
 fn neither_order_nor_units_change_an_eviction() {
-    let decisions =
-        |answer: PlanResponse| PlanResponse { queues: vec![], warnings: vec![], ..answer };
-    for seed in seeds(400) {
+    let decisions = |mut answer: PlanResponse| {
+        let moves = answer.reservations.iter_mut().flat_map(|promise| &mut promise.moves);
+        moves.for_each(|room| room.resources = None);
+        PlanResponse { queues: vec![], warnings: vec![], ..answer }
+    };
+    each_round(400, |seed, request, answer| {
+        let about = || format!("seed {seed}: {}", serde_json::json!(request));
         let mut generator = Generator::new(seed);
-        run(seed, |request, answer| {
-            let mut request = request.clone();
-            shuffle(&mut request.cluster, &mut request.candidates, &mut generator);
-            request.reservations.shuffle(&mut generator.random);
-            assert_eq!(&engine().plan(&request).unwrap(), answer, "seed {seed}");
-            change_units(&mut request.cluster, &mut request.candidates);
-            assert_eq!(
-                decisions(engine().plan(&request).unwrap()),
-                decisions(answer.clone()),
-                "seed {seed}"
-            );
-        });
-    }
-}
+        let mut request = request.clone();
+        shuffle(&mut request.cluster, &mut request.candidates, &mut generator);
+        request.reservations.shuffle(&mut generator.random);
+        assert_eq!(&engine().plan(&request).unwrap(), answer, "{}", about());
 
-#[test]
-fn whoever_lacks_room_says_why_it_could_not_preempt() {
-    let mut causes = BTreeSet::new();
-    for seed in seeds(1000) {
-        run(seed, |request, answer| {
-            let before =
-                engine().plan(&PlanRequest { preemption: None, ..request.clone() }).unwrap();
-            let is_quiet =
-                (&answer.grants, &answer.reservations) == (&before.grants, &before.reservations);
-            for pending in answer.pending.iter().filter(|pending| is_quiet && !pending.never_fits) {
-                let cause = pending
-                    .summary
-                    .split_once("cannot preempt: ")
-                    .map(|(_, cause)| cause.to_owned());
-                let lacks_only_room = pending.reason() == Reason::NoEligibleNode
-                    && pending.nodes.iter().all(|nodes| nodes.reason() == Reason::DoesNotFit);
-                assert!(cause.is_some() || !lacks_only_room, "seed {seed}: {pending:?}");
-                causes.extend(cause);
-            }
-        });
-    }
-    assert!(causes.len() >= 7, "{causes:#?}");
+        scale_by_hand(&mut request.cluster, &request.policy);
+        change_units(&mut request.cluster, &mut request.candidates);
+        let moves = request.reservations.iter_mut().flat_map(|promise| &mut promise.moves);
+        moves.flat_map(|room| &mut room.resources).for_each(change_units_of);
+        let changed = engine().plan(&request).unwrap();
+        assert_eq!(decisions(changed), decisions(answer.clone()), "{}", about());
+    });
 }
