@@ -115,7 +115,9 @@ fn act<'a>(
             break;
         }
         round.lift_reservations()?;
-        resume::start_promises(round, |entry| !preemption.has_victims_for(entry))?;
+        if resume::start_promises(round, |entry| !preemption.has_victims_for(entry))? {
+            preemption.settle(round)?;
+        }
         let waiting = round.transaction.waiting();
         let ledger = round.transaction.ledger();
         let order = allocate::order(round.rules, ledger, &waiting, sent_back, round.budget.call)?;

@@ -66,9 +66,13 @@ impl Preemption {
         if self.takings.len() == takings_before {
             return Ok(false);
         }
-        if self.takings.len() > 1 {
-            self.spare_unneeded(round)?;
-        }
+        self.settle(round)?;
+        Ok(true)
+    }
+
+    /// Spares the victims that have become needless, and takes note of what the others rule out.
+    pub fn settle(&mut self, round: &mut Round) -> Result<()> {
+        self.spare_unneeded(round)?;
         round.stopping = Stopping::default();
         self.bought_with_victims.clear();
         for taking in &self.takings {
@@ -77,7 +81,7 @@ impl Preemption {
                 self.bought_with_victims.extend(taking.promised_entries());
             }
         }
-        Ok(true)
+        Ok(())
     }
 
     fn serve_takers(&mut self, round: &mut Round) -> Result<()> {
@@ -100,7 +104,7 @@ impl Preemption {
         Ok(())
     }
 
-    /// A later taker's victim may have left room enough for an earlier taker too.
+    /// A later taker's victim, or a promise that has started elsewhere, may have left room enough.
     fn spare_unneeded(&mut self, round: &mut Round) -> Result<()> {
         let relied_on = self.takings.iter().flat_map(Taking::queues_relied_on).collect();
         let mut takings = self.takings.iter_mut().rev();

@@ -17,6 +17,8 @@ pub enum Obstacle {
     MinRuntime,
     /// By its position in the snapshot.
     Budget(usize),
+    /// Besides victims, it needs room that is reserved.
+    PartlyReserved,
     Reserved,
     OftenEvicted,
     NeverPreempts,
@@ -39,6 +41,7 @@ impl Obstacle {
             Self::Budget(id) => {
                 &format!("budget {} allows too few evictions", snapshot.budgets[id].name)
             }
+            Self::PartlyReserved => "some of the room that it needs is reserved",
             Self::Reserved => "there is room, but it is reserved",
             Self::OftenEvicted => {
                 &format!("after {OFTEN} evictions it only takes back its guarantee from borrowers")

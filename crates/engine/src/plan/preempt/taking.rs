@@ -10,6 +10,7 @@ use super::victims::{Member, VictimId};
 use crate::error::Result;
 use crate::placement::{Allocations, Site};
 use crate::plan::round::{Move, Round};
+use crate::resources::Resources;
 use crate::snapshot::{ApplicationId, CandidateId, NodeId, QueueId};
 use crate::state::{Account, EntryId, Status, View};
 
@@ -32,7 +33,7 @@ pub struct Taken {
     pub application: ApplicationId,
     pub has_master: bool,
     pub ground: Ground,
-    /// The taker's queue on whose usage the ground rests.
+    /// The taker's queue on whose usage a ground other than PRIORITY rests.
     pub relies_on: Option<QueueId>,
     pub is_spared: bool,
 }
@@ -41,6 +42,30 @@ impl Taken {
     fn running(&self) -> impl Iterator<Item = EntryId> {
         let running = self.members.iter().filter(|member| member.status == Status::Running);
         running.map(|member| member.entry)
+    }
+
+    /// Whether its return would leave the queues that were relied on within their guarantees, and
+    /// their shares as they are.
+    fn leaves_grounds_intact(&self, round: &Round, relied_on: &HashSet<(QueueId, Ground)>) -> bool {
+        // A moved victim has never ceased to count.
+        if self.ground == Ground::Move {
+            return true;
+        }
+        let Round { rules, transaction, .. } = round;
+        let mut held = Resources::default();
+        for entry in self.running() {
+            held.add(&rules.candidate(transaction.allocation(entry).request).resources);
+        }
+        let mut passes_a_guarantee = false;
+        rules.snapshot.path(rules.snapshot.applications[self.application].queue).all(|queue| {
+            let used = transaction.ledger().held_by_queue(queue);
+            passes_a_guarantee |= rules.guarantee(queue).any(|(id, guaranteed)| {
+                held.get(id) > 0 && used.get(id).saturating_add(held.get(id)) > guaranteed
+            });
+            let is_relied_on = |ground| relied_on.contains(&(queue, ground));
+            let must_stay_within = is_relied_on(Ground::Guarantee) || is_relied_on(Ground::Move);
+            !(is_relied_on(Ground::Share) || (must_stay_within && passes_a_guarantee))
+        })
     }
 }
 
@@ -74,6 +99,10 @@ impl Taking {
         self.promises.iter().filter(move |promise| promise.moved.is_none_or(is_leaving))
     }
 
+    fn has_moves(&self) -> bool {
+        self.promises.iter().any(|promise| promise.moved.is_some())
+    }
+
     pub fn promised_entries(&self) -> impl Iterator<Item = EntryId> {
         self.live_promises().map(|promise| promise.entry)
     }
@@ -96,8 +125,8 @@ impl Taking {
         self.leaving().map(|victim| victim.application)
     }
 
-    pub fn queues_relied_on(&self) -> impl Iterator<Item = QueueId> {
-        self.leaving().filter_map(|victim| victim.relies_on)
+    pub fn queues_relied_on(&self) -> impl Iterator<Item = (QueueId, Ground)> {
+        self.leaving().filter_map(|victim| Some((victim.relies_on?, victim.ground)))
     }
 
     pub fn note_stopping(&self, round: &mut Round) {
@@ -119,17 +148,19 @@ impl Taking {
     }
 
     /// The same after other takers have had their turns. A grant that was withdrawn stays so, and no
-    /// victim returns to a queue whose usage justified another's eviction.
-    pub fn spare_running(&mut self, round: &mut Round, relied_on: &HashSet<QueueId>) -> Result<()> {
+    /// victim returns if that could undo the ground of another's eviction.
+    pub fn spare_running(
+        &mut self,
+        round: &mut Round,
+        relied_on: &HashSet<(QueueId, Ground)>,
+    ) -> Result<()> {
         let is_intact =
             |promise: &Promise| round.transaction.status(promise.entry) == Status::Promised;
         if self.evictions().next().is_none() || !self.live_promises().all(is_intact) {
             return Ok(());
         }
         let may_return = |round: &Round, victim: &Taken| {
-            let snapshot = round.rules.snapshot;
-            let mut path = snapshot.path(snapshot.applications[victim.application].queue);
-            victim.running().next().is_some() && !path.any(|queue| relied_on.contains(&queue))
+            victim.running().next().is_some() && victim.leaves_grounds_intact(round, relied_on)
         };
         self.spare_where(round, may_return, |member| member.status == Status::Running)
     }
@@ -142,6 +173,7 @@ impl Taking {
     ) -> Result<()> {
         let mut without_master: HashSet<_> = HashSet::default();
         let mut by_node = self.promises_by_node(round);
+        let has_moves = self.has_moves();
         let mut end = self.victims.len();
         while end > 0 {
             let group = self.group_before(end);
@@ -155,7 +187,6 @@ impl Taking {
                     || round.stopping.applications.contains_key(&victim.application));
             let application = victim.application;
             let has_master = victim.has_master;
-            let was_moved = victim.ground == Ground::Move;
             let is_spared = !is_with_master
                 && may_return(round, victim)
                 && self.try_to_spare(round, group.clone(), &mut by_node, returns)?;
@@ -164,8 +195,8 @@ impl Taking {
             } else if has_master {
                 without_master.insert(application);
             }
-            // Those that made way for its new room may now be spared too.
-            if is_spared && was_moved {
+            // What has been placed afresh may leave room for victims that were tried before.
+            if is_spared && has_moves {
                 end = self.victims.len();
             }
         }
@@ -275,7 +306,8 @@ impl Taking {
         if containers.is_empty() || crowded.iter().any(is_overpromised) {
             return Ok(None);
         }
-        let site = later(round, &containers).briefly();
+        let site = later(round, &containers);
+        let site = if self.has_moves() { site } else { site.briefly() };
         let Some(room) = vacancy(round, &containers, site, self.may_use_reserved_room)? else {
             return Ok(None);
         };

@@ -66,15 +66,18 @@ fn keep(round: &mut Round, unit: Demand, own: &[Allocation]) -> Result<bool> {
     Ok(true)
 }
 
-/// Grants the promises that fit now: on their own nodes, or else wherever they can.
-pub fn start_promises(round: &mut Round, may_start: impl Fn(EntryId) -> bool) -> Result<()> {
+/// Grants the promises that fit now: on their own nodes, or else wherever they can. Returns whether
+/// any did.
+pub fn start_promises(round: &mut Round, may_start: impl Fn(EntryId) -> bool) -> Result<bool> {
     let promises = promised_units(round);
+    let entries_before = round.transaction.entry_count();
     round.within_budget(|round| {
         for entries in promises.iter().filter(|entries| may_start(entries[0])) {
             start(round, entries)?;
         }
         Ok(())
-    })
+    })?;
+    Ok(round.transaction.entry_count() > entries_before)
 }
 
 /// The entries of each, in the order in which they were promised.

@@ -175,7 +175,8 @@ impl Outcome<'_> {
         })
     }
 
-    /// What is held after one taker's turn, or None if the rules forbid that turn.
+    /// What is held after one taker's turn, or None if the rules forbid that turn. Later turns may move
+    /// its promise, so the answer does not say where it was then.
     fn after_turn<'a>(
         &'a self,
         held: &[&'a Unit],
@@ -207,8 +208,7 @@ impl Outcome<'_> {
         let is_lawful = all_have_grounds
             && judge
                 .protections(&[&staying[..], &moved].concat(), taker, &units, earlier)
-                .is_empty()
-            && judge.fit_where_they_are(&members(&staying), &members(&placed));
+                .is_empty();
         is_lawful.then(|| [staying, placed].concat())
     }
 

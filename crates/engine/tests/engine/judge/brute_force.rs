@@ -87,18 +87,14 @@ impl Judge {
         let mut held = members(&scene.without(victims));
         held.extend(&reserved);
         let new = members(&[&[taker], moved].concat());
-        self.any_placement(&held, &new, &mut |placed| {
-            // No victim goes only to earn the taker a ground, or a right to reserved room.
-            let is_needed = |victim: &&Unit| {
-                let staying = members(&scene.without(&all_but(victims, victim)));
-                let others: Vec<_> = placed
-                    .iter()
-                    .filter(|member| !victim.members.iter().any(|own| own.is(member)))
-                    .collect();
-                victim.goes_with_a_master(victims) || !self.fit_where_they_are(&staying, &others)
-            };
-            victims.iter().all(is_needed) && accept(placed)
-        })
+        // No victim goes only to earn the taker a ground, or a right to reserved room.
+        let is_needed = |victim: &&Unit| {
+            let mut staying = members(&scene.without(&all_but(victims, victim)));
+            staying.extend(&reserved);
+            let new = members(&[&[taker], &all_but(moved, victim)[..]].concat());
+            victim.goes_with_a_master(victims) || !self.fit_somewhere(&staying, &new)
+        };
+        victims.iter().all(is_needed) && self.any_placement(&held, &new, accept)
     }
 
     pub fn would_do(&self, scene: &Scene, taker: &Unit, victims: &[&Unit], may_move: bool) -> bool {

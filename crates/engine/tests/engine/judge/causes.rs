@@ -73,8 +73,15 @@ impl Outcome<'_> {
 
     fn is_true(&self, cause: &str, scene: &Scene, taker: &Unit) -> bool {
         let judge = &self.judge;
-        let is_preemptible =
-            |unit: &&Unit| unit.listed().all(|container| !container.non_preemptible);
+        // What has been promised to a started gang goes only with the rest of it.
+        let with_its_gang = |unit: &Unit| -> Vec<&Unit> {
+            let is_part =
+                |other: &&Unit| std::ptr::eq(*other, unit) || other.is_gang_of(unit.first());
+            scene.held.iter().copied().filter(is_part).collect()
+        };
+        let is_preemptible = |unit: &&Unit| {
+            with_its_gang(unit).iter().flat_map(|part| part.listed()).all(|c| !c.non_preemptible)
+        };
         let preemptible: Vec<_> = scene.held.iter().copied().filter(is_preemptible).collect();
         let makes_room = |victims: &[&Unit]| judge.makes_room(scene, taker, victims);
         // Whether some set that would make room, with none to spare, meets this obstacle.
@@ -119,6 +126,12 @@ impl Outcome<'_> {
             }
             "its victims are within their minimum run time" => protects(Protection::MinRuntime),
             "there is room, but it is reserved" => !scene.reserved.is_empty() && makes_room(&[]),
+            "some of the room that it needs is reserved" => {
+                let unreserved = Scene { reserved: Vec::new(), ..scene.clone() };
+                !scene.reserved.is_empty()
+                    && subsets(&preemptible)
+                        .any(|victims| judge.would_do(&unreserved, taker, &victims, true))
+            }
             "its own gang or master is being evicted" => self.is_doomed(taker),
             "it is marked never_preempts" => taker.never_preempts(),
             "after 3 evictions it only takes back its guarantee from borrowers" => {
@@ -138,7 +151,9 @@ impl Outcome<'_> {
                             .iter()
                             .any(|r| r.promised && unit.has(&r.candidate_id))
                 };
-                in_the_way(&|_, victims| victims.iter().any(is_promised))
+                in_the_way(&|_, victims| {
+                    victims.iter().any(|victim| with_its_gang(victim).iter().any(is_promised))
+                })
             }
             // No search has reason to give up on so small a cluster.
             "the search for victims gave up" => false,

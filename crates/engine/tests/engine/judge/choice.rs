@@ -92,7 +92,9 @@ impl Judge {
         let under = victims.iter().flat_map(|victim| self.taken_under(&staying, taker, victim));
         let under: Vec<_> = under.collect();
         !self.any_way(scene, taker, victims, false, &mut |placed: &[Member]| {
-            let lacking = self.lacking(&members(&scene.held), &Vec::from_iter(placed));
+            let held = members(&scene.held);
+            let lacking =
+                self.lacking(&held, &Vec::from_iter(&self.on_free_devices(&held, placed)));
             !lacking.iter().any(|resource| under.contains(resource))
         })
     }

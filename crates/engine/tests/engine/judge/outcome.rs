@@ -88,6 +88,19 @@ fn remove(list: &mut Vec<Member>, unit: &Unit) -> bool {
     true
 }
 
+/// One that evicts and has no more room than before was withdrawn, and has had a turn since.
+fn has_regained_its_room(
+    answer: &PlanResponse,
+    before: &[Member],
+    after: &[Member],
+    unit: &Unit,
+) -> bool {
+    let own = |all: &[Member]| all.iter().filter(|member| unit.has(member.id())).count();
+    answer.evictions.iter().any(|eviction| unit.has(&eviction.candidate_id))
+        && own(before) == unit.members.len()
+        && own(after) == own(before)
+}
+
 impl<'a> Outcome<'a> {
     pub fn new(request: &'a PlanRequest, answer: &'a PlanResponse) -> Self {
         let judge = Judge::new(request);
@@ -127,7 +140,8 @@ impl<'a> Outcome<'a> {
         }
         let mut gained = reader.placed(answer);
         for unit in Unit::group(reader.placed(&before)) {
-            let stays = remove(&mut gained, &unit);
+            let stays = !has_regained_its_room(answer, &reader.placed(&before), &gained, &unit)
+                && remove(&mut gained, &unit);
             let started_gang = held.iter().position(|other| other.is_gang_of(unit.first()));
             match started_gang.filter(|&at| stays || eviction_of(&held[at]).is_some()) {
                 Some(at) => held[at].members.extend(unit.members),

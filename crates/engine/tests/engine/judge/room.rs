@@ -110,6 +110,19 @@ impl Judge {
         lacking
     }
 
+    /// On the same nodes, and on devices that have room already where there are any.
+    pub fn on_free_devices(&self, held: &[&Member], new: &[Member]) -> Vec<Member> {
+        let mut spaces = self.spaces_beside(held);
+        let on_free = |member: &Member| {
+            let space = &mut spaces[member.node.unwrap()];
+            let free = space.choices(member.work.asks[GPU]).into_iter().next();
+            let member = member.at(member.node, free.as_ref().unwrap_or(&member.devices));
+            space.take(&member);
+            member
+        };
+        new.iter().map(on_free).collect()
+    }
+
     pub fn fit_where_they_are(&self, held: &[&Member], new: &[&Member]) -> bool {
         let is_open = |m: &&Member| m.node.is_some_and(|node| m.work.open_nodes.contains(&node));
         // A queue's first master may pass its limit, and any of them may have been first.

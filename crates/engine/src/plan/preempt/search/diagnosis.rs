@@ -1,17 +1,19 @@
-//! The true cause of a failure. On each node, the victims that are closest to going are supposed gone
-//! until there is room: what holds the last of them is what stands in the way there.
+//! The true cause of a failure. The victims that are closest to going are supposed gone until there
+//! is room: what holds those that are needed is what stands in the way.
+
+use schedpolicy_api::Ground;
 
 use super::Search;
 use super::prospects::Scope;
 use super::trial::Pick;
 use crate::error::Result;
-use crate::placement::Site;
+use crate::placement::{Allocations, Among, Site};
 use crate::plan::preempt::obstacle::Obstacle;
 use crate::plan::preempt::taker::Restriction;
 use crate::plan::preempt::victims::VictimId;
 use crate::resources::Resources;
 use crate::snapshot::{CandidateId, NodeId};
-use crate::state::{Account, View};
+use crate::state::{Account, Allocation, Status, View};
 
 /// With more victims than these, only the first container or limit that found no room is looked at.
 const MOST_FOR_WHOLE_UNIT: usize = 1024;
@@ -33,17 +35,10 @@ impl Search<'_, '_> {
         {
             return Ok(Obstacle::Reserved);
         }
-        if !self.needs_one_node_only() && self.victims.all.len() <= MOST_FOR_WHOLE_UNIT {
-            self.diagnose_whole_unit()?;
-        } else if self.scopes.is_empty() {
-            self.diagnose_without_a_ground()?;
-        }
-        let obstacle = match (self.diagnosis, self.closest_obstacle) {
-            (Some(Obstacle::NoGround | Obstacle::Guaranteed), Some(Obstacle::NoRoomToMove)) => {
-                Obstacle::NoRoomToMove
-            }
-            (Some(obstacle), _) | (None, Some(obstacle)) => obstacle,
-            (None, None) => Obstacle::GaveUp,
+        let obstacle = if self.victims.all.len() <= MOST_FOR_WHOLE_UNIT {
+            self.obstacle_to_whole_unit()?
+        } else {
+            self.obstacle_to_first_failure()?
         };
         let is_for_want_of_a_ground = matches!(obstacle, Obstacle::NoGround | Obstacle::Guaranteed);
         match self.taker.restriction {
@@ -52,22 +47,106 @@ impl Search<'_, '_> {
         }
     }
 
-    fn diagnose_whole_unit(&mut self) -> Result<()> {
-        let all: Vec<_> = (0..self.victims.all.len()).collect();
+    fn obstacle_to_whole_unit(&mut self) -> Result<Obstacle> {
         let before = self.mark();
-        let mut needed = Hold::By(Obstacle::NotPreemptible);
+        let obstacle = match self.remove_least_in_the_way()? {
+            Some(in_the_way) => self.obstacle_among(&in_the_way),
+            None => Some(Obstacle::NotPreemptible),
+        };
+        self.roll_back(before);
+        // The rules allow those victims, so it was something else that the search met.
+        let is_reserved = self.round.transaction.has_reservations();
+        Ok(obstacle.unwrap_or(if is_reserved {
+            Obstacle::PartlyReserved
+        } else {
+            Obstacle::GaveUp
+        }))
+    }
+
+    /// Removes victims, the closest to going first, until the unit fits. Returns those that it then needs gone.
+    fn remove_least_in_the_way(&mut self) -> Result<Option<Vec<VictimId>>> {
+        let all: Vec<_> = (0..self.victims.all.len()).collect();
+        let mut removed = Vec::new();
         for alike in self.by_hold(&all)?.chunk_by(|a, b| a.0 == b.0) {
             for &(_, victim) in alike {
                 self.remove(Pick { victim, is_moved: false })?;
+                removed.push(victim);
             }
-            if self.round.place(self.taker.unit, Site::any(View::Later).briefly())?.fits() {
-                needed = alike[0].0;
-                break;
+            if let Some(room) = self.room_later()? {
+                return self.put_back_unneeded(removed, &room).map(Some);
             }
         }
-        self.roll_back(before);
-        self.conclude_diagnosis(needed);
-        Ok(())
+        Ok(None)
+    }
+
+    fn room_later(&mut self) -> Result<Option<Allocations>> {
+        Ok(self.round.place(self.taker.unit, Site::any(View::Later).briefly())?.allocations())
+    }
+
+    /// Returns the others.
+    fn put_back_unneeded(
+        &mut self,
+        removed: Vec<VictimId>,
+        room: &[Allocation],
+    ) -> Result<Vec<VictimId>> {
+        let in_room = Site::any(View::Later).among(Among::OwnNodes(room));
+        let mut needed = Vec::new();
+        for victim in removed.into_iter().rev() {
+            let before = self.mark();
+            self.put_back(victim);
+            if !self.round.place(self.taker.unit, in_room)?.fits() && self.room_later()?.is_none() {
+                self.roll_back(before);
+                needed.push(victim);
+            }
+        }
+        Ok(needed)
+    }
+
+    /// What forbids these victims, which have been removed. Of several things, the hardest to lift.
+    fn obstacle_among(&mut self, in_the_way: &[VictimId]) -> Option<Obstacle> {
+        let victims = self.victims;
+        let judge = self.final_judge();
+        let mut obstacles = Vec::new();
+        let mut without_a_ground = Vec::new();
+        for &id in in_the_way {
+            let victim = &victims.all[id];
+            obstacles.extend(self.lasting_protection(id).or(self.overspent_budget(id, 0)));
+            if victim.has_master && !self.leaves_with_its_application(id) {
+                obstacles.push(Obstacle::Master);
+            }
+            if let Err(obstacle) = judge.for_evicting(victim, &Resources::default()) {
+                without_a_ground.push((victim, obstacle));
+            }
+        }
+        for member in without_a_ground.iter().flat_map(|(victim, _)| &victim.members) {
+            self.round.transaction.set_status(member.entry, Status::Moving);
+        }
+        let may_move = self.taker.may_use(self.settings, Ground::Move) && self.judge().may_move();
+        for (victim, obstacle) in without_a_ground {
+            let could_move = may_move && victim.can_move;
+            obstacles.push(if could_move { Obstacle::NoRoomToMove } else { obstacle });
+        }
+        obstacles.into_iter().min()
+    }
+
+    fn leaves_with_its_application(&self, master: VictimId) -> bool {
+        let application = self.victims.all[master].application;
+        self.may_stop_application(master)
+            && !self.victims.by_application[&application].iter().any(|&id| self.is_in_place(id))
+    }
+
+    /// What stopped the first container or limit that found no room.
+    fn obstacle_to_first_failure(&mut self) -> Result<Obstacle> {
+        if self.scopes.is_empty() {
+            self.diagnose_without_a_ground()?;
+        }
+        Ok(match (self.diagnosis, self.closest_obstacle) {
+            (Some(Obstacle::NoGround | Obstacle::Guaranteed), Some(Obstacle::NoRoomToMove)) => {
+                Obstacle::NoRoomToMove
+            }
+            (Some(obstacle), _) | (None, Some(obstacle)) => obstacle,
+            (None, None) => Obstacle::GaveUp,
+        })
     }
 
     fn diagnose_without_a_ground(&mut self) -> Result<()> {

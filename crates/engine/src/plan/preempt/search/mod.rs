@@ -266,7 +266,7 @@ impl<'a, 's> Search<'a, 's> {
         }
 
         if !taking.respects_reservations(self.round) {
-            self.note(Obstacle::Reserved);
+            self.note(Obstacle::PartlyReserved);
             return Ok(None);
         }
 

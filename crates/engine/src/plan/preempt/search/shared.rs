@@ -12,8 +12,8 @@ use crate::plan::preempt::taker::Taker;
 use crate::plan::preempt::taking::Taking;
 use crate::plan::preempt::victims::{Excess, VictimId, Victims};
 use crate::plan::round::Round;
-use crate::snapshot::{ApplicationId, QueueId};
-use crate::state::Account;
+use crate::snapshot::{ApplicationId, NodeId, QueueId};
+use crate::state::{Account, EntryId, Status};
 
 const BYTES_PER_QUEUE: usize = 400;
 const BYTES_PER_APPLICATION: usize = 64;
@@ -50,6 +50,8 @@ pub struct Shared {
     /// Gangs and applications that have been promised more in this pass, and so must stay.
     pub(super) staying_gangs: HashSet<VictimId>,
     pub(super) staying_applications: HashSet<ApplicationId>,
+    /// The entries that were reservations when the pass began.
+    pub(super) reservations_on: HashMap<NodeId, Vec<EntryId>>,
     /// The applications whose excess the present trial has changed.
     pub(super) changed_applications: Vec<ApplicationId>,
     /// By leaf, once it is known.
@@ -69,8 +71,15 @@ impl Shared {
             .reserve(queues.len() * BYTES_PER_QUEUE + applications * BYTES_PER_APPLICATION)?;
         let least_priority =
             |id: QueueId| queues[id].children.clone().map(|it| queues[it].priority).min();
+        let mut reservations_on: HashMap<_, Vec<_>> = HashMap::default();
+        for entry in round.transaction.entries_with(Status::Reserved) {
+            if let Some(node) = round.transaction.allocation(entry).node {
+                reservations_on.entry(node).or_default().push(entry);
+            }
+        }
         Ok(Self {
             effort,
+            reservations_on,
             excess: Excess::new(round.rules, round.transaction.ledger()),
             prospects: AllProspects::new(round),
             setbacks: Setbacks::default(),

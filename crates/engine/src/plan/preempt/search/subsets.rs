@@ -354,7 +354,7 @@ impl Search<'_, '_> {
                 self.remove(Pick { is_moved: false, ..choice.pick })?;
             }
         }
-        let is_met = self.is_met(Need::WholeUnit)?;
+        let is_met = self.room_for_all(true)?.is_some();
         self.roll_back(before);
         Ok(is_met)
     }

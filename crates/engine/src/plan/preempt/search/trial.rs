@@ -64,18 +64,18 @@ impl Search<'_, '_> {
 
     /// What keeps a victim in its place, whatever the grounds.
     pub(super) fn protection(&self, id: VictimId) -> Option<Obstacle> {
-        let victim = &self.victims.all[id];
-        if self.own_gang == Some(id) {
-            return Some(Obstacle::NoGround);
-        }
-        if self.shared.staying_gangs.contains(&id) {
-            return Some(Obstacle::Promised);
-        }
-        victim.protection.or_else(|| self.overspent_budget(id, 1))
+        self.lasting_protection(id).or_else(|| self.overspent_budget(id, 1))
+    }
+
+    /// The same, apart from budgets, which change as a trial goes on.
+    pub(super) fn lasting_protection(&self, id: VictimId) -> Option<Obstacle> {
+        let as_own = (self.own_gang == Some(id)).then_some(Obstacle::NoGround);
+        let as_promised = self.shared.staying_gangs.contains(&id).then_some(Obstacle::Promised);
+        self.victims.all[id].protection.or(as_own).or(as_promised)
     }
 
     /// The first of a victim's disruption budgets that has fewer than `least` evictions left.
-    fn overspent_budget(&self, id: VictimId, least: i64) -> Option<Obstacle> {
+    pub(super) fn overspent_budget(&self, id: VictimId, least: i64) -> Option<Obstacle> {
         let victim = &self.victims.all[id];
         if !victim.has_budgets {
             return None;
@@ -109,8 +109,8 @@ impl Search<'_, '_> {
         for &other in &victims.by_application[&victim.application] {
             let is_moved = |pick: &Pick| pick.is_moved && pick.victim == other;
             if self.is_in_place(other) {
-                if self.pick_alone(Pick { victim: other, is_moved: false })?.is_err() {
-                    return Ok(Err(Obstacle::Master));
+                if let Err(obstacle) = self.pick_alone(Pick { victim: other, is_moved: false })? {
+                    return Ok(Err(if other == pick.victim { obstacle } else { Obstacle::Master }));
                 }
             } else if self.picks.iter().any(is_moved) {
                 return Ok(Err(Obstacle::Master));

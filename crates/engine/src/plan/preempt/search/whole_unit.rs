@@ -11,7 +11,7 @@ use crate::plan::preempt::taking::{Taking, later, vacancy};
 use crate::plan::preempt::victims::VictimId;
 use crate::resources::Resources;
 use crate::snapshot::CandidateId;
-use crate::state::Account;
+use crate::state::{Account, Status};
 
 const MOST_CHOICES: usize = 32;
 /// Each set costs a placement of all of them.
@@ -119,13 +119,40 @@ impl Search<'_, '_> {
 
     /// For the taker's containers and then for those of the victims that move.
     pub(super) fn room_for_whole_unit(&mut self) -> Result<Option<Allocations>> {
+        let before = self.mark();
+        if !self.may_use_reserved_room {
+            self.lift_reservations_where_it_evicts();
+        }
+        let room = self.room_for_all(self.may_use_reserved_room);
+        self.roll_back(before);
+        room
+    }
+
+    pub(super) fn room_for_all(
+        &mut self,
+        may_use_reserved_room: bool,
+    ) -> Result<Option<Allocations>> {
         if !self.lacking_limits().is_empty() {
             return Ok(None);
         }
         let mut containers = self.taker.unit.containers.to_vec();
         containers.extend(self.moving().into_iter().map(|(_, id)| id));
-        // Whether it has a right to reserved room is judged once its victims are known.
         let site = later(self.round, &containers).briefly();
-        vacancy(self.round, &containers, site, true)
+        vacancy(self.round, &containers, site, may_use_reserved_room)
+    }
+
+    fn lift_reservations_where_it_evicts(&mut self) {
+        let transaction = &mut self.round.transaction;
+        for victim in self.picks.iter().map(|pick| &self.victims.all[pick.victim]) {
+            if victim.is_in_place(transaction) {
+                continue;
+            }
+            let nodes = victim.members.iter().filter_map(|member| member.node);
+            for &entry in nodes.filter_map(|it| self.shared.reservations_on.get(&it)).flatten() {
+                if transaction.status(entry) == Status::Reserved {
+                    transaction.set_status(entry, Status::Withdrawn);
+                }
+            }
+        }
     }
 }
