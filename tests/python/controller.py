@@ -174,7 +174,7 @@ def priority_class(name, value, **fields):
     return name
 
 
-def test_a_pod_whose_policy_is_never_evicts_nobody():
+def test_a_pod_whose_policy_is_never_or_that_is_not_modelled_evicts_nobody():
     mixed, node = team("mixed"), on_nodes("fake-0")
     polite = priority_class("polite", 9, preemptionPolicy="Never")
     pushy = priority_class("pushy", 5)
@@ -182,7 +182,9 @@ def test_a_pod_whose_policy_is_never_evicts_nobody():
         mixed.add_pod("minor", gpus=8, affinity=node)
         wait_until("a full node", lambda: pods.bound(mixed))
         mixed.add_pod("polite", gpus=8, affinity=node, priorityClassName=polite)
-        wait_until("a reason", lambda: message(mixed, "polite"))
+        volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "mistyped"}}]
+        mixed.add_pod("claim", gpus=8, affinity=node, priorityClassName=pushy, volumes=volumes)
+        wait_until("reasons", lambda: message(mixed, "polite") and message(mixed, "claim"))
         settle(controller)
         assert controller.metric("preemptions_total") == 0
         mixed.add_pod("pushy", gpus=8, affinity=node, priorityClassName=pushy)

@@ -100,7 +100,7 @@ impl Controller {
                 setbacks: &self.setbacks,
                 eviction_counts: &self.eviction_counts,
             }
-            .build()
+            .build(self.reservations.iter().any(|promise| !promise.moves.is_empty()))
         });
         self.metrics
             .waiting_pods

@@ -79,13 +79,15 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    /// `None` if no pod waits.
-    pub fn build(&self) -> Option<Snapshot> {
+    /// `None` if no pod waits, unless room is being kept for moved pods, which may be about to.
+    pub fn build(&self, has_moves: bool) -> Option<Snapshot> {
         let is_waiting = |pod: &Pod| {
             pod.waits_for_queue() && self.cluster.namespaces.contains_key(pod.namespace())
         };
         let pods: Vec<_> = self.cluster.live_pods().filter(|pod| is_waiting(pod)).collect();
-        pods.first()?;
+        if pods.is_empty() && !has_moves {
+            return None;
+        }
         let refusals: BTreeMap<_, _> = (self.cluster.namespaces.iter())
             .map(|(namespace, queue)| (namespace.as_str(), self.tree.refusal(queue)))
             .collect();
@@ -130,6 +132,8 @@ impl<'a> Builder<'a> {
                 ..bounds.mapping.candidate(pod)
             };
             let is_modelled = bounds.simplify(pod, &mut candidate);
+            // It may be unable to run where its victims were.
+            candidate.never_preempts |= !is_modelled;
             let membership = gangs.get(pod.id.as_str());
             let obstacle = (refusals[pod.namespace()].clone())
                 .or_else(|| self.setbacks.of_release(&pod.uid))

@@ -60,7 +60,7 @@ pub fn plan(request: &api::PlanRequest, call: &Call) -> Result<api::PlanResponse
     let transaction = Transaction::new(snapshot, settings.is_some(), call)?;
     let ledger = transaction.ledger();
     let constraints = &Constraints::new(rules, ledger, budget)?;
-    let sent_back = SentBack::read(request, snapshot)?;
+    let sent_back = SentBack::read(request, constraints)?;
     let may_move = settings.as_ref().is_some_and(|it| it.may_move()) || !sent_back.moves.is_empty();
     let (classes, order) = call.join(
         snapshot.candidates.len(),

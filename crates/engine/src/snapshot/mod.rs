@@ -241,6 +241,10 @@ impl<'a> Snapshot<'a> {
         containers::find(&self.containers, id)
     }
 
+    pub fn has_departed(&self, id: CandidateId) -> bool {
+        id >= self.candidates.len() + self.containers.len()
+    }
+
     pub fn request_count(&self) -> usize {
         self.candidates.len() + self.containers.len() + self.departed.len()
     }

@@ -119,3 +119,57 @@ fn a_moved_victim_keeps_its_room_until_it_is_asked_for_again_and_then_gets_it() 
     }
     assert!(returned > 50, "{returned} victims test too little");
 }
+
+/// The round after `small` has gone, in which `whole` starts and nobody has asked for `small` yet.
+fn once_it_has_gone() -> (PlanRequest, Candidate) {
+    let mut request = while_it_stops();
+    let cluster = request.cluster.as_mut().unwrap();
+    let gone = cluster.containers.remove(0).request.unwrap();
+    cluster.now = Some(Timestamp::default());
+    cluster.nodes[1].taints.push(message!({"key": "gpu"}));
+    let tolerations = vec![Toleration::default()];
+    request.candidates[1].tolerations.clone_from(&tolerations);
+    assert_eq!(grants(&request), ["whole@a"]);
+
+    request.reservations = engine().plan(&request).unwrap().reservations;
+    request.cluster.as_mut().unwrap().nodes[0].allocated = request.candidates.remove(0).resources;
+    (request, Candidate { tolerations, ..gone })
+}
+
+#[test]
+fn the_new_room_waits_a_minute_for_a_victim_that_has_gone_also_on_a_tainted_node() {
+    let (mut request, gone) = once_it_has_gone();
+    request.cluster.as_mut().unwrap().now = Some(Timestamp { seconds: 60, nanos: 0 });
+    assert_eq!(grants(&request), ["rival@b"]);
+    request.cluster.as_mut().unwrap().now = Some(Timestamp { seconds: 59, nanos: 0 });
+    assert!(grants(&request).is_empty());
+    request.candidates.push(gone);
+    assert_eq!(grants(&request), ["small@b"]);
+}
+
+#[test]
+fn a_garbled_time_keeps_the_room_no_longer() {
+    let (mut request, _) = once_it_has_gone();
+    let answer = engine().plan(&request).unwrap();
+    request.reservations[0].moves[0].kept_until = Some(Timestamp { seconds: 1 << 32, nanos: 0 });
+    assert_eq!(engine().plan(&request).unwrap(), answer);
+}
+
+#[test]
+fn the_new_room_passes_over_a_candidate_that_cannot_use_it() {
+    let (mut request, gone) = once_it_has_gone();
+    let intolerant = Candidate { id: "1".into(), tolerations: vec![], ..gone.clone() };
+    let pinned = Candidate { id: "2".into(), node: "a".into(), ..gone.clone() };
+    request.candidates.extend([intolerant, pinned, Candidate { id: "3".into(), ..gone }]);
+    assert_eq!(grants(&request), ["3@b"]);
+}
+
+#[test]
+fn a_replacement_gets_the_new_room_while_the_victim_still_stops_and_other_work_does_not() {
+    for (times_evicted, expected) in [(1, vec!["new@b"]), (0, vec![])] {
+        let mut request = while_it_stops();
+        let stopping = request.cluster.as_ref().unwrap().containers[0].request.clone().unwrap();
+        request.candidates.push(Candidate { id: "new".into(), times_evicted, ..stopping });
+        assert_eq!(grants(&request), expected);
+    }
+}

@@ -151,3 +151,19 @@ fn bad_settings_name_their_field() {
         );
     }
 }
+
+#[test]
+fn a_taker_with_no_ground_is_told_which_guarantee_it_would_pass() {
+    let request = message!({
+        "cluster": {
+            "nodes": [{"name": "n", "capacity": {"cpu": 8, "gpu": 1}}],
+            "queues": [{"name": "train", "guaranteed": {"cpu": 1, "gpu": 1}}, {"name": "other"}],
+            "applications": [{"id": "a", "queue": "train"}, {"id": "b", "queue": "other"}],
+            "containers": [{"request": {"id": "r", "application": "b", "resources": {"gpu": 1}}, "node": "n"}],
+        },
+        "candidates": [{"id": "c", "application": "a", "resources": {"cpu": 2, "gpu": 1}}],
+        "preemption": {},
+    });
+    let summary = &engine().plan(&request).unwrap().pending[0].summary;
+    assert!(summary.contains("it would take train past its guarantee of cpu; cannot"), "{summary}");
+}

@@ -5,7 +5,9 @@ use schedpolicy_engine::{Engine, Error, Limit};
 use serde_json::{Value, json};
 
 use crate::generate::{Generator, seeds};
+use crate::judge::Outcome;
 use crate::laws::shuffle;
+use crate::scheduler::Scheduler;
 use crate::{engine, message};
 
 fn plan_within(steps: usize, request: &PlanRequest) -> Result<PlanResponse, Error> {
@@ -49,6 +51,74 @@ fn a_spent_search_budget_gives_a_prefix_of_the_grants_and_says_so() {
         }
     }
     assert!(cut_short > 100, "{cut_short} rounds ended between two grants, which tests too little");
+}
+
+#[test]
+fn preemption_that_is_cut_short_promises_only_what_fits() {
+    let mut cut_short = 0;
+    for seed in seeds(150) {
+        Scheduler::fleet(seed, 2 + seed as u32 % 4).run_in_motion(4, |request, whole| {
+            for steps in (1..150).map(|rung| 20 * rung).filter(|_| whole.evictions.len() > 1) {
+                let Ok(answer) = plan_within(steps, request) else { continue };
+                if warns_of("max_search_steps", &answer.warnings) || answer.evictions.is_empty() {
+                    continue;
+                }
+                let outcome = Outcome::new(request, &answer);
+                if let Err(fault) = outcome.all_fits() {
+                    panic!("seed {seed}, {steps} steps: {fault}{}", outcome.describe());
+                }
+                cut_short += usize::from(answer.evictions != whole.evictions);
+            }
+        });
+    }
+    assert!(cut_short > 50, "{cut_short} rounds were cut short, which tests too little");
+}
+
+/// Each of the nodes has four GPUs.
+fn full_cluster(nodes: usize, containers: Vec<Value>, taker: Value) -> PlanRequest {
+    let node = |index| json!({"name": format!("n{index}"), "capacity": {"gpu": 4}});
+    let queues = [("borrower", nodes), ("owner", nodes), ("taker", 2 * nodes)];
+    message!({
+        "cluster": {
+            "nodes": (0..nodes).map(node).collect::<Value>(),
+            "queues": queues.map(|(name, gpu)| json!({"name": name, "guaranteed": {"gpu": gpu}})),
+            "applications": queues.map(|(name, _)| json!({"id": name, "queue": name})),
+            "budgets": [{"name": "strict", "evictionsAllowed": 1}],
+            "containers": containers,
+        },
+        "candidates": [taker],
+        "preemption": {"grounds": ["GROUND_GUARANTEE", "GROUND_MOVE"]},
+    })
+}
+
+#[test]
+fn a_large_gang_is_a_victim_or_an_obstacle_at_a_cost_in_proportion() {
+    const NODES: usize = 2000;
+    for (budgets, evicted) in [(vec![], NODES), (vec!["strict"], 0)] {
+        let member = |index| {
+            let request = json!({"id": format!("r{index}"), "application": "borrower", "gang": "g", "resources": {"gpu": 4}});
+            json!({"request": request, "node": format!("n{index}"), "budgets": budgets})
+        };
+        let taker = json!({"id": "one", "application": "taker", "resources": {"gpu": 1}});
+        let request = full_cluster(NODES, (0..NODES).map(member).collect(), taker);
+        let answer = plan_within(2000 * NODES, &request).unwrap();
+        assert_eq!(answer.evictions.len(), evicted);
+        assert_eq!(answer.pending[0].summary.contains("budget strict"), evicted == 0);
+    }
+}
+
+#[test]
+fn a_large_gang_that_needs_moves_is_promised_at_a_cost_in_proportion() {
+    const NODES: usize = 400;
+    let container = |index: usize| {
+        let application = if index.is_multiple_of(4) { "owner" } else { "borrower" };
+        let request =
+            json!({"id": format!("r{index}"), "application": application, "resources": {"gpu": 1}});
+        json!({"request": request, "node": format!("n{}", index / 4)})
+    };
+    let gang = json!({"id": "gang", "application": "taker", "gang": "g", "count": NODES / 2, "resources": {"gpu": 4}});
+    let request = full_cluster(NODES, (0..4 * NODES).map(container).collect(), gang);
+    assert_eq!(plan_within(40_000 * NODES, &request).unwrap().reservations.len(), NODES / 2);
 }
 
 #[test]

@@ -202,7 +202,7 @@ fn a_reservation_starts_once_the_work_in_its_way_has_ended() {
 }
 
 #[test]
-fn eighty_half_node_containers_start_within_15_rounds_among_small_tasks() {
+fn eighty_half_node_containers_mostly_start_within_15_rounds_among_small_tasks() {
     let mut rounds_taken = Vec::new();
     for seed in seeds(3) {
         let node = |index| json!({"name": format!("n{index}"), "capacity": {"cpu": 8}});

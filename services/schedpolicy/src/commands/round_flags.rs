@@ -10,7 +10,7 @@ pub struct RoundFlags {
     /// Spread containers over the nodes instead of packing them
     #[arg(long, env = "SCHEDPOLICY_SPREAD")]
     spread: bool,
-    /// Reserve room for each queue's first candidate that lacks only room
+    /// Reserve room for candidates that lack only that: each queue's first, and all within its guarantee
     #[arg(long, env = "SCHEDPOLICY_HOLD_THE_LINE", visible_alias = "reservations")]
     hold_the_line: bool,
     /// Preempt on these grounds, with commas between them: guarantee, priority, share, move; or none

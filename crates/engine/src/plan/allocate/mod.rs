@@ -28,15 +28,15 @@ pub fn order<'a>(
     sent_back: &SentBack,
     call: &Call,
 ) -> Result<LeafOrder<'a>> {
-    let seniors = &sent_back.seniority;
+    let reserved_before = &sent_back.units_reserved_before;
     let preferring = waiting.iter().filter(|&&id| rules.candidate(id).preference.is_some()).count();
-    call.reserve((preferring + 2 * seniors.len()) * BYTES_FOR_MORE_ASKS)?;
+    call.reserve((preferring + 2 * reserved_before.len()) * BYTES_FOR_MORE_ASKS)?;
     LeafOrder::new(
         rules,
         ledger,
         waiting.iter().copied(),
         |id| rules.localities(id),
-        |id| seniors.contains_key(&id),
+        |id| reserved_before.contains_key(&id),
         usize::MAX,
         call,
     )

@@ -23,7 +23,7 @@ pub enum Readiness {
 /// It has nothing left to be granted or to reserve.
 pub fn is_met(round: &Round, reservations: &Reservations, ask: Ask) -> bool {
     round.transaction.remaining(ask.candidate) <= reservations.settled(ask.candidate)
-        || (ask.precedence.has_reservation && !reservations.is_senior(ask.candidate))
+        || (ask.precedence.has_reservation && !reservations.had_reservation(ask.candidate))
 }
 
 /// `hint` is a node that may well take it.

@@ -2,8 +2,8 @@
 
 use schedpolicy_api::{self as api, Reason};
 
-use super::holders::Holders;
 use super::node_counts::NodeCounter;
+use super::reserved_room::ReservedRoom;
 use super::summary;
 use crate::constraints::{Demand, Verdict};
 use crate::error::Result;
@@ -34,15 +34,15 @@ struct Outlook {
 
 pub struct Explainer<'a, 'r> {
     round: &'r mut Round<'a>,
-    holders: Holders,
+    reserved_room: ReservedRoom,
     counter: NodeCounter<'a>,
     /// A node of the emptied cluster that took the last candidate.
     roomy_node: Option<NodeId>,
 }
 
 impl<'a, 'r> Explainer<'a, 'r> {
-    pub fn new(round: &'r mut Round<'a>, holders: Holders) -> Self {
-        Self { round, holders, counter: NodeCounter::default(), roomy_node: None }
+    pub fn new(round: &'r mut Round<'a>, reserved_room: ReservedRoom) -> Self {
+        Self { round, reserved_room, counter: NodeCounter::default(), roomy_node: None }
     }
 
     pub fn explain_all<'p>(
@@ -87,7 +87,7 @@ impl<'a, 'r> Explainer<'a, 'r> {
         let stopped_for = self.round.stopped_for(id);
         // A container that fits has been granted, unless it is kept out.
         if !self.round.rules.candidate(id).in_gang
-            && self.holders.is_empty()
+            && self.reserved_room.is_empty()
             && stopped_for.is_none()
         {
             return Ok(Outlook { never_fits, kept_out_for: None, has_given_up: false });
@@ -95,7 +95,7 @@ impl<'a, 'r> Explainer<'a, 'r> {
         let attempt = self.round.place(unit, Site::any(View::Now))?;
         let has_given_up = !matches!(attempt, Attempt::DoesNotFit);
         let in_the_way =
-            |room: &[_]| stopped_for.or(self.holders.in_the_way(self.round, unit, room));
+            |room: &[_]| stopped_for.or(self.reserved_room.in_the_way(self.round, unit, room));
         let kept_out_for = attempt.allocations().and_then(|room| in_the_way(&room));
         Ok(Outlook { never_fits, kept_out_for, has_given_up })
     }

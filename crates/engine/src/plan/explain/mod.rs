@@ -1,14 +1,14 @@
 //! What is left at the end of a round, and why.
 
 mod causes;
-mod holders;
 mod node_counts;
+mod reserved_room;
 mod summary;
 
 use foldhash::HashMap;
 use schedpolicy_api::{self as api, Reason};
 
-use super::preempt::Preemption;
+use super::preempt::{Obstacle, Preemption};
 use super::reserve::Reservations;
 use super::round::Round;
 use crate::constraints::Refusal;
@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::snapshot::CandidateId;
 use crate::state::Status;
 use causes::{Explainer, check_without_search};
-use holders::Holders;
+use reserved_room::ReservedRoom;
 
 /// By candidate id. It lifts the reservations that are not promised.
 pub fn pending(
@@ -24,7 +24,7 @@ pub fn pending(
     reservations: &Reservations,
     preemption: Option<&Preemption>,
 ) -> Result<Vec<api::Pending>> {
-    let holders = Holders::new(round, reservations.first_holder);
+    let reserved_room = ReservedRoom::new(round, reservations.first_holder);
     round.lift_reservations()?;
     let mut promised = HashMap::<CandidateId, u32>::default();
     for entry in round.transaction.entries_with(Status::Promised) {
@@ -37,7 +37,7 @@ pub fn pending(
     round.budget.call.reserve(left.len() * (size_of::<api::Pending>() + 128))?;
     let mut report = Vec::with_capacity(left.len());
     for &id in &left {
-        report.push(with_reason(round, id, promised_to(id), holders.has_reservation(id))?);
+        report.push(with_reason(round, id, promised_to(id), reserved_room.has_reservation(id))?);
     }
     if round.has_given_up {
         return Ok(report);
@@ -46,7 +46,7 @@ pub fn pending(
     // Explaining stops at its own search budget, or at the answer's size, rather than fail the round.
     let explained = round.budget.apart(&mut 0, || {
         let waiting = left.iter().copied().zip(&mut report).filter(|&(id, _)| promised_to(id) == 0);
-        Explainer::new(round, holders).explain_all(waiting)
+        Explainer::new(round, reserved_room).explain_all(waiting)
     });
     let noted = explained.and_then(|_| {
         let mut entries = left.iter().zip(&mut report);
@@ -103,8 +103,10 @@ fn add_notes(
     let leader = round.units.leader(id);
     let pause = reservations.paused.contains(&leader).then(|| summary::PAUSED.to_owned());
     let obstacle = preemption.and_then(|preemption| preemption.obstacle(round, leader));
+    let has_no_ground = obstacle == Some(Obstacle::NoGround);
+    let excess = has_no_ground.then(|| passed_guarantee(round, id)).flatten();
     let obstacle = obstacle.map(|obstacle| obstacle.describe(round.rules.snapshot));
-    for note in pause.into_iter().chain(obstacle) {
+    for note in pause.into_iter().chain(excess).chain(obstacle) {
         round.budget.call.reserve_strings([note.as_str()])?;
         if !pending.summary.is_empty() {
             pending.summary += "; ";
@@ -112,4 +114,21 @@ fn add_notes(
         pending.summary += &note;
     }
     Ok(())
+}
+
+/// The guarantee nearest to its leaf that the unit would pass, which is mostly why it has no ground.
+fn passed_guarantee(round: &Round, id: CandidateId) -> Option<String> {
+    let snapshot = round.rules.snapshot;
+    let asked = round.units.of(id).asked;
+    snapshot.path(round.rules.leaf_of(id)).find_map(|queue| {
+        let held = round.transaction.ledger().held_by_queue(queue);
+        let is_passed = |&(resource, guaranteed): &(_, u64)| {
+            asked.get(resource) > guaranteed.saturating_sub(held.get(resource))
+        };
+        let (resource, _) = round.rules.guarantee(queue).find(is_passed)?;
+        Some(summary::of_passed_guarantee(
+            snapshot.queues[queue].name,
+            snapshot.names.name(resource),
+        ))
+    })
 }

@@ -51,6 +51,10 @@ pub fn of_reserved_room(holder: &str) -> String {
     format!("the room that is free is reserved for {holder}")
 }
 
+pub fn of_passed_guarantee(queue: &str, resource: &str) -> String {
+    format!("it would take {queue} past its guarantee of {resource}")
+}
+
 pub fn of_promise(containers: u32) -> String {
     let mut summary = String::from("room is being vacated for ");
     push_grouped(&mut summary, containers as usize);

@@ -35,6 +35,8 @@ pub struct Preemption {
     /// By the leader of each unit that found no room in the last pass.
     obstacles: HashMap<CandidateId, Obstacle>,
     steps_spent: usize,
+    /// Apart from the search's, so that one which gave up still leaves no needless victim.
+    steps_spent_on_sparing: usize,
     has_given_up: bool,
 }
 
@@ -46,6 +48,7 @@ impl Preemption {
             bought_with_victims: HashSet::default(),
             obstacles: HashMap::default(),
             steps_spent: 0,
+            steps_spent_on_sparing: 0,
             has_given_up: false,
         }
     }
@@ -92,8 +95,9 @@ impl Preemption {
             match pass.serve(round, &taker)? {
                 Ok(taking) => {
                     taking.note_stopping(round);
+                    // It is committed, so it is recorded before anything can spend the budget.
+                    let taking = self.takings.push_mut(taking);
                     turns.note_served(round, &taker, taking.applications())?;
-                    self.takings.push(taking);
                 }
                 Err(obstacle) => {
                     turns.note_refused(round, &taker)?;
@@ -110,7 +114,7 @@ impl Preemption {
         let mut takings = self.takings.iter_mut().rev();
         let budget = round.budget;
         let spare_all = || takings.try_for_each(|taking| taking.spare_running(round, &relied_on));
-        budget.apart(&mut 0, spare_all)?;
+        budget.apart(&mut self.steps_spent_on_sparing, spare_all)?;
         round.transaction.commit()
     }
 

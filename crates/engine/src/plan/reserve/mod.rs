@@ -23,7 +23,7 @@ const BYTES_PER_QUEUE: usize = 96;
 pub struct Reservations {
     is_open: bool,
     /// By candidate: how many more of its units go first for having had a reservation.
-    seniority: HashMap<CandidateId, u32>,
+    units_reserved_before: HashMap<CandidateId, u32>,
     /// By candidate: its containers that have had their turn to reserve.
     settled: HashMap<CandidateId, u32>,
     /// By leaf.
@@ -58,7 +58,7 @@ impl Reservations {
         }
         Ok(Self {
             is_open: true,
-            seniority: sent_back.seniority.clone(),
+            units_reserved_before: sent_back.units_reserved_before.clone(),
             has_reserved: vec![false; queues],
             reserved_within: vec![Resources::default(); queues],
             now: sent_back.now,
@@ -67,13 +67,13 @@ impl Reservations {
         })
     }
 
-    pub fn is_senior(&self, id: CandidateId) -> bool {
-        self.seniority.get(&id).is_some_and(|&units| units > 0)
+    pub fn had_reservation(&self, id: CandidateId) -> bool {
+        self.units_reserved_before.get(&id).is_some_and(|&units| units > 0)
     }
 
     /// One of the candidate's units has been granted, or has reserved.
     pub fn end_turn(&mut self, id: CandidateId) {
-        if let Some(units) = self.seniority.get_mut(&id) {
+        if let Some(units) = self.units_reserved_before.get_mut(&id) {
             *units = units.saturating_sub(1);
         }
     }

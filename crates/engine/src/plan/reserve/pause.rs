@@ -18,8 +18,9 @@ pub fn advance(before: Option<Progress>, now: Nanos, gathered: u64, is_within: b
     let patience = if is_within { PATIENCE_WITHIN_GUARANTEE } else { PATIENCE };
     // Doubling lets it outlast any work that does end.
     let patience = patience << before.pauses.min(MOST_DOUBLINGS);
+    let longest = PATIENCE_WITHIN_GUARANTEE << before.pauses.min(MOST_DOUBLINGS);
     match before.paused_until {
-        Some(end) if now < end => before,
+        Some(end) if now < end => Progress { paused_until: Some(end.min(now + longest)), ..before },
         Some(_) => fresh(before.pauses.saturating_add(1)),
         None if gathered > before.gathered => fresh(before.pauses),
         None if now - before.since < patience => before,

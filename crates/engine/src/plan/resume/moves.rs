@@ -3,19 +3,22 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::HashMap;
 use schedpolicy_api as api;
 
 use crate::call::Call;
+use crate::constraints::Constraints;
 use crate::devices;
 use crate::error::Result;
+use crate::resources::Resources;
 use crate::snapshot::time::{self, Nanos};
-use crate::snapshot::{Candidate, CandidateId, Snapshot};
+use crate::snapshot::{ApplicationId, Candidate, CandidateId, Snapshot};
 use crate::state::Allocation;
 
 /// Many owners ask again only once the container is gone, and not in the same round.
 const KEPT_AFTER_LEAVING: Nanos = 60 * time::SECOND;
-const BYTES_PER_MOVE: usize = 2048;
+const BYTES_PER_MOVE: usize = 4096;
+const MOST_HEIRS_TRIED: usize = 64;
 
 type Promised = BTreeMap<CandidateId, Vec<Allocation>>;
 
@@ -33,21 +36,26 @@ pub fn moved_requests(request: &api::PlanRequest, call: &Call) -> Result<Vec<api
         id: sent.container_id.clone(),
         application: sent.application.clone(),
         resources: sent.resources.clone(),
+        // Its node was chosen for it, so it tolerates whatever taints that has.
+        tolerations: vec![api::Toleration::default()],
         ..Default::default()
     };
     let mut requests: Vec<_> = moves.map(request_of).collect();
     requests.sort_by(|a, b| a.id.cmp(&b.id));
-    requests.dedup_by(|a, b| a.id == b.id);
-    Ok(requests)
+    // Moves of one container that disagree say nothing.
+    let by_id = requests.chunk_by(|a, b| a.id == b.id);
+    let consistent = by_id.filter(|same| same.iter().all(|other| *other == same[0]));
+    Ok(consistent.map(|same| same[0].clone()).collect())
 }
 
 /// Adds to `promised` the room of those that have been asked for again, and returns the others.
 pub fn read(
     reservations: &[api::Reservation],
-    snapshot: &Snapshot,
+    constraints: &Constraints,
     now: Option<Nanos>,
     promised: &mut Promised,
 ) -> Vec<SentMove> {
+    let snapshot = constraints.rules.snapshot;
     let mut moves = Vec::new();
     for reservation in reservations {
         let taker = snapshot.find_candidate(&reservation.candidate_id);
@@ -59,16 +67,17 @@ pub fn read(
     });
     moves.dedup_by_key(|sent| sent.allocation.request);
 
-    let first_departed = snapshot.request_count() - snapshot.departed.len();
-    let vacancies = moves.extract_if(.., |sent| sent.allocation.request >= first_departed);
-    let unclaimed = hand_over(snapshot, vacancies.collect(), promised);
-    if let Some(now) = now {
-        for mut vacancy in unclaimed {
-            let kept_until = *vacancy.kept_until.get_or_insert(now + KEPT_AFTER_LEAVING);
-            moves.extend((now < kept_until).then_some(vacancy));
+    let mut unclaimed = hand_over(constraints, moves, promised);
+    unclaimed.retain_mut(|sent| {
+        if !snapshot.has_departed(sent.allocation.request) {
+            sent.kept_until = None;
+            return true;
         }
-    }
-    moves
+        let Some(now) = now else { return false };
+        let latest = now + KEPT_AFTER_LEAVING;
+        now < *sent.kept_until.insert(sent.kept_until.map_or(latest, |until| until.min(latest)))
+    });
+    unclaimed
 }
 
 fn read_one(snapshot: &Snapshot, sent: &api::Move, taker: Option<CandidateId>) -> Option<SentMove> {
@@ -85,24 +94,34 @@ fn read_one(snapshot: &Snapshot, sent: &api::Move, taker: Option<CandidateId>) -
     Some(SentMove { allocation, taker, kept_until: time::read("", &sent.kept_until).ok()? })
 }
 
-/// Promises each vacancy to a candidate like its container. Returns those that nobody takes.
+/// What a container has in common with the candidate that it becomes.
+#[derive(PartialEq, Eq, Hash)]
+struct Kind<'c> {
+    application: ApplicationId,
+    resources: &'c Resources,
+}
+
+impl<'c> Kind<'c> {
+    fn of(request: &'c Candidate) -> Self {
+        Self { application: request.application, resources: &request.resources }
+    }
+}
+
+/// Promises each move's room to a candidate like its container. Returns those that nobody takes.
 fn hand_over(
-    snapshot: &Snapshot,
-    mut vacancies: Vec<SentMove>,
+    constraints: &Constraints,
+    mut moves: Vec<SentMove>,
     promised: &mut Promised,
 ) -> Vec<SentMove> {
-    if vacancies.is_empty() {
-        return vacancies;
+    if moves.is_empty() {
+        return moves;
     }
-    fn kind<'c>(request: &'c Candidate) -> impl Eq + std::hash::Hash + use<'c> {
-        (request.application, &request.resources)
-    }
-    let mut alike: HashMap<_, Vec<CandidateId>> = HashMap::new();
-    for departed in &snapshot.departed {
-        alike.entry(kind(departed)).or_default();
-    }
+    let snapshot = constraints.rules.snapshot;
+    let moved = |sent: &SentMove| snapshot.request(sent.allocation.request);
+    let mut alike: HashMap<_, Vec<CandidateId>> =
+        moves.iter().map(|sent| (Kind::of(moved(sent)), Vec::new())).collect();
     for candidate in snapshot.candidates.iter().rev() {
-        if let Some(ids) = alike.get_mut(&kind(candidate)) {
+        if let Some(ids) = alike.get_mut(&Kind::of(candidate)) {
             ids.push(candidate.number);
         }
     }
@@ -111,24 +130,42 @@ fn hand_over(
         ids.sort_by_key(|&id| snapshot.candidates[id].times_evicted);
     }
 
-    let namesake = |departed: &Candidate| {
-        let id = snapshot.find_candidate(departed.id)?;
-        (kind(&snapshot.candidates[id]) == kind(departed)).then_some(id)
+    let namesake = |container: &Candidate| {
+        let id = snapshot.find_candidate(container.id)?;
+        (Kind::of(&snapshot.candidates[id]) == Kind::of(container)).then_some(id)
     };
     // Those that have kept their ids choose first.
-    vacancies.sort_by_key(|it| namesake(snapshot.request(it.allocation.request)).is_none());
-    vacancies.retain(|vacancy| {
-        let departed = snapshot.request(vacancy.allocation.request);
+    moves.sort_by_key(|sent| namesake(moved(sent)).is_none());
+    let mut unclaimed = Vec::new();
+    for sent in moves {
+        let container = moved(&sent);
         let is_open = |id: &CandidateId| {
             promised.get(id).map_or(0, Vec::len) < snapshot.candidates[*id].count as usize
         };
-        let ids = alike.entry(kind(departed)).or_default();
+        let may_use_the_room = |&id: &CandidateId| {
+            let node = sent.allocation.node;
+            let proposed = snapshot.candidates[id].proposed_node();
+            (proposed.is_none() || proposed == node)
+                && node.is_some_and(|node| constraints.check_filters(id, node).is_ok())
+        };
+        // While the container is still there, only its count tells its replacement from other work.
+        let could_replace_it = |&id: &CandidateId| {
+            let candidate = &snapshot.candidates[id];
+            let is_evicted_once_more =
+                candidate.times_evicted == container.times_evicted.saturating_add(1);
+            snapshot.has_departed(container.number)
+                || (is_evicted_once_more && candidate.gang() == container.gang())
+        };
+        let ids = alike.entry(Kind::of(container)).or_default();
         while ids.pop_if(|id| !is_open(id)).is_some() {}
-        let heir = namesake(departed).filter(is_open).or(ids.last().copied());
-        if let Some(id) = heir {
-            promised.entry(id).or_default().push(Allocation { request: id, ..vacancy.allocation });
+        let others = ids.iter().rev().take(MOST_HEIRS_TRIED).copied().filter(could_replace_it);
+        let mut heirs = namesake(container).into_iter().chain(others);
+        match heirs.find(|id| is_open(id) && may_use_the_room(id)) {
+            Some(id) => {
+                promised.entry(id).or_default().push(Allocation { request: id, ..sent.allocation })
+            }
+            None => unclaimed.push(sent),
         }
-        heir.is_none()
-    });
-    vacancies
+    }
+    unclaimed
 }

@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use schedpolicy_api as api;
 
 use super::moves::{self, SentMove};
+use crate::constraints::Constraints;
 use crate::devices;
 use crate::error::Result;
 use crate::snapshot::time::{self, Nanos};
@@ -32,13 +33,14 @@ pub struct SentBack {
     /// Those that are not promised.
     pub reserved: Vec<Allocation>,
     /// By candidate: how many of its units go first for having had a reservation.
-    pub seniority: HashMap<CandidateId, u32>,
+    pub units_reserved_before: HashMap<CandidateId, u32>,
     pub progress: HashMap<CandidateId, Progress>,
 }
 
 impl SentBack {
     /// The snapshot is numbered by name.
-    pub fn read(request: &api::PlanRequest, snapshot: &Snapshot) -> Result<Self> {
+    pub fn read(request: &api::PlanRequest, constraints: &Constraints) -> Result<Self> {
+        let snapshot = constraints.rules.snapshot;
         let now = request.cluster.as_ref().and_then(|cluster| cluster.now);
         let mut sent = Self {
             holds_the_line: request.hold_the_line,
@@ -50,11 +52,11 @@ impl SentBack {
                 sent.read_one(snapshot, reservation, id);
             }
         }
-        sent.moves = moves::read(&request.reservations, snapshot, sent.now, &mut sent.promised);
+        sent.moves = moves::read(&request.reservations, constraints, sent.now, &mut sent.promised);
         for allocations in sent.promised.values_mut() {
             allocations.sort_unstable_by_key(|allocation| (allocation.node, allocation.devices));
         }
-        sent.share_seniority_in_gangs(snapshot);
+        sent.count_gangs_as_one_unit(snapshot);
         Ok(sent)
     }
 
@@ -66,7 +68,7 @@ impl SentBack {
             self.promised.entry(id).or_default().extend(node.map(|_| allocation));
         } else if self.holds_the_line && (node.is_some() || reservation.node.is_empty()) {
             self.reserved.push(allocation);
-            *self.seniority.entry(id).or_default() += 1;
+            *self.units_reserved_before.entry(id).or_default() += 1;
             if let Some(progress) = reservation.progress.as_ref().and_then(read_progress) {
                 let oldest = self.progress.entry(id).or_insert(progress);
                 *oldest = progress.min(*oldest);
@@ -75,16 +77,16 @@ impl SentBack {
     }
 
     /// A gang is one unit, whichever of its members had the reservations.
-    fn share_seniority_in_gangs(&mut self, snapshot: &Snapshot) {
+    fn count_gangs_as_one_unit(&mut self, snapshot: &Snapshot) {
         let candidates = &snapshot.candidates;
         let gangs: HashSet<_> =
-            self.seniority.keys().filter_map(|&id| candidates[id].gang()).collect();
+            self.units_reserved_before.keys().filter_map(|&id| candidates[id].gang()).collect();
         if gangs.is_empty() {
             return;
         }
         for (id, candidate) in candidates.iter().enumerate() {
             if candidate.gang().is_some_and(|gang| gangs.contains(&gang)) {
-                self.seniority.insert(id, 1);
+                self.units_reserved_before.insert(id, 1);
             }
         }
     }

@@ -81,7 +81,7 @@ impl Outcome<'_> {
         all.filter(|member| member.work.listed.is_some()).collect()
     }
 
-    fn all_fits(&self) -> Verdict {
+    pub fn all_fits(&self) -> Verdict {
         let mut now = self.running_but(&[]);
         now.extend(self.terminating.iter().flat_map(|unit| &unit.members));
         let grants_fit = self.judge.fit_where_they_are(&now, &Vec::from_iter(&self.grants));

@@ -110,7 +110,7 @@ impl Search<'_, '_> {
         let mut without_a_ground = Vec::new();
         for &id in in_the_way {
             let victim = &victims.all[id];
-            obstacles.extend(self.lasting_protection(id).or(self.overspent_budget(id, 0)));
+            obstacles.extend(self.protection(id));
             if victim.has_master && !self.leaves_with_its_application(id) {
                 obstacles.push(Obstacle::Master);
             }

@@ -14,7 +14,7 @@ use crate::placement::{Allocations, Among};
 use crate::plan::preempt::taking::{Taking, later, vacancy};
 use crate::plan::preempt::victims::{Tier, VictimId};
 use crate::resources::Resources;
-use crate::snapshot::{CandidateId, Locality, NodeId};
+use crate::snapshot::{CandidateId, Locality, NodeId, sorted_set};
 use crate::state::Account;
 
 /// Under a limit, the choices hold twice what is needed, and are so many more.
@@ -61,6 +61,9 @@ impl Search<'_, '_> {
                 return Ok(None);
             }
             self.note_kept(before);
+            if with_moves {
+                self.correct_nodes_of_picks(before.picks);
+            }
         }
         let picks_on_nodes = self.picks.len();
         for limit in self.lacking_limits() {
@@ -240,14 +243,17 @@ impl Search<'_, '_> {
         let request = rules.candidate(id);
         let shape = self.round.classes.shape(id);
         let key = self.node_search_key(id);
-        let effort = self.shared.effort;
+        // Each node that is tried with moves costs a search for its victims' new room.
+        let most_nodes = self.shared.effort.nodes;
+        let most_nodes =
+            if with_moves || moved.is_some() { most_nodes.isqrt() } else { most_nodes };
         let mut cursor = self.shared.prospects.cursor(self.round, scope, id, locality);
         loop {
             let is_good_enough = |(_, best): &(_, Subset)| {
                 with_moves || moved.is_some() || best.loss.tier <= scan.best_possible
             };
-            if (scan.compared >= effort.nodes && scan.best.as_ref().is_some_and(is_good_enough))
-                || (with_moves && scan.failed.len() >= effort.nodes + MOST_FAILED_MOVES)
+            if (scan.compared >= most_nodes && scan.best.as_ref().is_some_and(is_good_enough))
+                || (with_moves && scan.failed.len() >= self.shared.effort.nodes + MOST_FAILED_MOVES)
             {
                 return Ok(false);
             }
@@ -282,6 +288,17 @@ impl Search<'_, '_> {
             self.try_node(scan, wanted, node)?;
             // Entries are left alone while a move is being tried out, since most such tries fail.
             if moved.is_none() && scan.failed.len() > failed_before {
+                self.correct(scope, node);
+            }
+        }
+    }
+
+    /// Searches for victims' new room correct nothing, and would meet these nodes again and again.
+    fn correct_nodes_of_picks(&mut self, first: usize) {
+        let victims = self.picks[first..].iter().map(|pick| &self.victims.all[pick.victim]);
+        let nodes = victims.flat_map(|victim| &victim.members).filter_map(|member| member.node);
+        for node in sorted_set(nodes) {
+            for scope in self.scopes.clone() {
                 self.correct(scope, node);
             }
         }

@@ -238,8 +238,18 @@ impl Search<'_, '_> {
         if !self.is_in_place(pick.victim) || !self.helps(descent, pick.victim, &so_far.shortfall) {
             return Ok(None);
         }
+        let victim = &self.victims.all[pick.victim];
         let mut tally = so_far.tally.clone();
-        tally.add(self.round.rules, &self.victims.all[pick.victim], loss);
+        tally.add(self.round.rules, victim, loss);
+        // A gang is met again on each of its nodes, so it is judged before all its members are removed.
+        if victim.members.len() > 1 && !pick.is_moved {
+            let judgement = self.judge().for_evicting(victim, &descent.lacked);
+            match self.accept(descent, judgement.map(|it| it.goes_under)) {
+                None => return Ok(None),
+                Some(true) => tally.note_going_under(),
+                Some(false) => {}
+            }
+        }
         if descent.bound.is_some_and(|bound| tally.loss() >= bound) {
             descent.outcome.was_bounded = true;
             return Ok(None);
@@ -317,7 +327,7 @@ impl Search<'_, '_> {
         let amount = snapshot.names.device_amount(&a.held);
         let shares_a_device = devices.is_some_and(|devices| (1..devices.size).contains(&amount));
         let user = |application: usize| snapshot.applications[application].user;
-        [a, b].iter().all(|it| it.members.len() == 1 && !it.has_master && !it.has_budgets)
+        [a, b].iter().all(|it| it.members.len() == 1 && !it.has_master && it.budgets.is_empty())
             && own.node == others.node
             && (!shares_a_device || own.devices == others.devices)
             && user(a.application) == user(b.application)
@@ -472,11 +482,20 @@ impl Search<'_, '_> {
             }
         }
         self.round.budget.spend(STEPS_PER_JUDGEMENT * judged)?;
-        match verdict {
+        Ok(self.accept(descent, verdict))
+    }
+
+    /// Returns whether a queue goes under its guarantee, or notes what forbids the picks.
+    fn accept(
+        &mut self,
+        descent: &mut Descent,
+        goes_under: Result<bool, Obstacle>,
+    ) -> Option<bool> {
+        match goes_under {
             Ok(true) if !descent.may_go_under => descent.has_refused_going_under = true,
-            Ok(goes_under) => return Ok(Some(goes_under)),
+            Ok(goes_under) => return Some(goes_under),
             Err(obstacle) => self.note(obstacle),
         }
-        Ok(None)
+        None
     }
 }

@@ -4,7 +4,7 @@ use super::Search;
 use crate::error::Result;
 use crate::plan::preempt::obstacle::Obstacle;
 use crate::plan::preempt::taking::{Promise, Taking};
-use crate::plan::preempt::victims::{Loss, Tally, VictimId};
+use crate::plan::preempt::victims::{BudgetUse, Loss, Tally, VictimId};
 use crate::resources::Resources;
 use crate::state::{Account, Allocation, Checkpoint, Status, View};
 
@@ -64,28 +64,23 @@ impl Search<'_, '_> {
 
     /// What keeps a victim in its place, whatever the grounds.
     pub(super) fn protection(&self, id: VictimId) -> Option<Obstacle> {
-        self.lasting_protection(id).or_else(|| self.overspent_budget(id, 1))
-    }
-
-    /// The same, apart from budgets, which change as a trial goes on.
-    pub(super) fn lasting_protection(&self, id: VictimId) -> Option<Obstacle> {
         let as_own = (self.own_gang == Some(id)).then_some(Obstacle::NoGround);
         let as_promised = self.shared.staying_gangs.contains(&id).then_some(Obstacle::Promised);
-        self.victims.all[id].protection.or(as_own).or(as_promised)
+        self.victims.all[id]
+            .protection
+            .or(as_own)
+            .or(as_promised)
+            .or_else(|| self.overspent_budget(id))
     }
 
-    /// The first of a victim's disruption budgets that has fewer than `least` evictions left.
-    pub(super) fn overspent_budget(&self, id: VictimId, least: i64) -> Option<Obstacle> {
-        let victim = &self.victims.all[id];
-        if !victim.has_budgets {
-            return None;
-        }
-        let containers = &self.round.rules.snapshot.containers;
-        let listed = victim.members.iter().filter_map(|member| containers.get(member.entry));
-        let budgets = listed.flat_map(|container| container.budgets.iter().copied());
-        let overspent =
-            budgets.filter(|&budget| self.round.transaction.evictions_left(budget) < least);
-        overspent.min().map(Obstacle::Budget)
+    /// The first of a victim's disruption budgets that its going overspends, or would.
+    fn overspent_budget(&self, id: VictimId) -> Option<Obstacle> {
+        let is_overspent = |used: &&BudgetUse| {
+            let still_to_spend = if self.is_in_place(id) { used.containers } else { 0 };
+            self.round.transaction.evictions_left(used.budget) < still_to_spend
+        };
+        let overspent = self.victims.all[id].budgets.iter().find(is_overspent)?;
+        Some(Obstacle::Budget(overspent.budget))
     }
 
     /// Whether a master could go, which it does only with the rest of its application.
@@ -125,7 +120,7 @@ impl Search<'_, '_> {
         }
         self.remove(pick)?;
         self.picks.push(pick);
-        Ok(self.overspent_budget(pick.victim, 0).map_or(Ok(()), Err))
+        Ok(Ok(()))
     }
 
     /// In the transaction alone.

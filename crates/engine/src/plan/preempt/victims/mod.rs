@@ -50,7 +50,7 @@ pub struct Victim {
     pub has_master: bool,
     /// Some of it is running, and not only granted or promised.
     pub has_started: bool,
-    pub has_budgets: bool,
+    pub budgets: SmallVec<[BudgetUse; 1]>,
     pub can_move: bool,
     /// It names nodes or labels, and so may have nowhere else to run.
     is_tied: bool,
@@ -59,6 +59,12 @@ pub struct Victim {
     started: Nanos,
     /// What keeps it in its place on every ground.
     pub protection: Option<Obstacle>,
+}
+
+/// How many of a victim's containers are under one disruption budget.
+pub struct BudgetUse {
+    pub budget: usize,
+    pub containers: i64,
 }
 
 impl Victim {
@@ -75,6 +81,7 @@ impl Victim {
         let allocation = round.transaction.allocation(member.entry);
         let request = snapshot.request(allocation.request);
         let container = snapshot.containers.get(member.entry);
+        let budgets = container.into_iter().flat_map(|container| &container.budgets);
         let protection = match container {
             Some(container) if !container.is_preemptible => Some(Obstacle::NotPreemptible),
             Some(container) if container.started > settings.latest_start => {
@@ -93,7 +100,7 @@ impl Victim {
             dominant_share: 0,
             has_master: request.master,
             has_started: container.is_some(),
-            has_budgets: container.is_some_and(|container| !container.budgets.is_empty()),
+            budgets: budgets.map(|&budget| BudgetUse { budget, containers: 1 }).collect(),
             can_move: allocation.node.is_some() && !request.is_unmodelled && !request.master,
             is_tied: request.target != Target::Unset
                 || request.has_requirements
@@ -117,7 +124,12 @@ impl Victim {
         self.held.add(&other.held);
         self.has_master |= other.has_master;
         self.has_started |= other.has_started;
-        self.has_budgets |= other.has_budgets;
+        for used in other.budgets {
+            match self.budgets.binary_search_by_key(&used.budget, |own| own.budget) {
+                Ok(position) => self.budgets[position].containers += used.containers,
+                Err(position) => self.budgets.insert(position, used),
+            }
+        }
         self.can_move &= other.can_move;
         self.is_tied |= other.is_tied;
         self.times_evicted = self.times_evicted.max(other.times_evicted);

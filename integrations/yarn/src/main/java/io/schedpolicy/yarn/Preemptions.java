@@ -53,6 +53,8 @@ final class Preemptions {
     Set<String> promised =
         answer.getReservationsList().stream()
             .filter(Reservation::getPromised)
+            // One with no candidate only keeps room for moved containers.
+            .filter(reservation -> !reservation.getCandidateId().isEmpty())
             .map(reservation -> snapshot.ask(reservation.getCandidateId()).id())
             .collect(Collectors.toSet());
     settle();

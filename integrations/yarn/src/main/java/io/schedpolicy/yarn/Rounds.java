@@ -108,7 +108,9 @@ final class Rounds {
     hasWorkForStock = snapshot.hasWorkForStock();
     snapshot.leftToStock().forEach(kind -> logOnce("Left to stock allocation: " + kind));
 
-    boolean isIdle = isPlanInCharge && !snapshot.hasCandidates();
+    // A moved container's room is kept for a while, even if nobody waits meanwhile.
+    boolean hasMoves = reservations.stream().anyMatch(each -> each.getMovesCount() > 0);
+    boolean isIdle = isPlanInCharge && !snapshot.hasCandidates() && !hasMoves;
     PlanResponse answer = isIdle ? PlanResponse.getDefaultInstance() : call(snapshot);
     if (!isPlanInCharge) {
       // Stock allocation went on meanwhile, so this answer only shows that the service is back.

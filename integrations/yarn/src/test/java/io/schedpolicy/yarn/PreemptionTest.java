@@ -94,6 +94,32 @@ class PreemptionTest {
     }
   }
 
+  @Test
+  void movedContainerGetsItsNewRoomWhenAskedForLate() throws Exception {
+    try (Service service = new Service()) {
+      var conf = conf(service, "0");
+      conf.set("yarn.scheduler.schedpolicy.preemption.grounds", "guarantee,move");
+      try (MockCluster cluster =
+          new MockCluster(
+              Configurations.capacity(conf, "root.a.capacity=40", "root.b.capacity=60"))) {
+        // Both masters and the small container share one node, which the large one needs.
+        cluster.addNodes(1, MockCluster.size(8, 8));
+        Master owner = cluster.start("b", "owner");
+        Master small = cluster.start("a", "small").ask(1, SMALL);
+        small.awaitCount(1);
+        small.protocol().doHeartbeat();
+        cluster.addNodes(1, MockCluster.size(4, 4));
+        owner.ask(1, MockCluster.size(6, 1)).awaitCount(1);
+        cluster.passRounds();
+        small.ask(1, SMALL);
+        cluster.passRounds();
+        assertEquals(1, MockCluster.metric("PreemptedContainers"));
+        assertEquals(0, MockCluster.metric("FailedRounds"));
+        small.awaitCount(1);
+      }
+    }
+  }
+
   /** The queues' priorities are the only ground: a gives way to b, and b to c. */
   private static YarnConfiguration ranked(Service service) {
     var conf = conf(service, "0");

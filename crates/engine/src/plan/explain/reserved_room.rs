@@ -14,26 +14,26 @@ struct Reserved {
 }
 
 #[derive(Default)]
-pub struct Holders {
+pub struct ReservedRoom {
     all: HashSet<CandidateId>,
     by_account: HashMap<Account, Reserved>,
     first: Option<CandidateId>,
 }
 
-impl Holders {
+impl ReservedRoom {
     pub fn new(round: &Round, first: Option<CandidateId>) -> Self {
-        let mut holders = Self { first, ..Self::default() };
+        let mut room = Self { first, ..Self::default() };
         for entry in round.transaction.entries_with(Status::Reserved) {
             let allocation = round.transaction.allocation(entry);
             let id = allocation.request;
             let request = round.rules.candidate(id);
-            holders.all.insert(id);
+            room.all.insert(id);
             for account in round.transaction.accounts_of(allocation) {
                 let unreserved = Reserved { first_holder: id, sum: Resources::default() };
-                holders.by_account.entry(account).or_insert(unreserved).sum.add(&request.resources);
+                room.by_account.entry(account).or_insert(unreserved).sum.add(&request.resources);
             }
         }
-        holders
+        room
     }
 
     pub fn is_empty(&self) -> bool {
