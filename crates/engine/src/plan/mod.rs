@@ -116,7 +116,7 @@ fn act<'a>(
         }
         round.lift_reservations()?;
         if resume::start_promises(round, |entry| !preemption.has_victims_for(entry))? {
-            preemption.settle(round)?;
+            preemption.reconsider(round)?;
         }
         let waiting = round.transaction.waiting();
         let ledger = round.transaction.ledger();

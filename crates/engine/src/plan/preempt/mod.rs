@@ -1,6 +1,6 @@
 //! Preemption: units that still lack room, the *takers*, take it from others, the *victims*.
 //!
-//! `turns` says who tries next, `grounds` who may go, `search` who does, and `taking` spares whoever
+//! `turns` says who tries next, `grounds` who may go, `search` who does, and `sparing` gives back whoever
 //! then turns out not to be needed. `docs/over-time.md` has the rules.
 
 mod grounds;
@@ -8,6 +8,7 @@ mod obstacle;
 mod pass;
 mod search;
 mod settings;
+mod sparing;
 mod taker;
 mod taking;
 mod turns;
@@ -69,13 +70,21 @@ impl Preemption {
         if self.takings.len() == takings_before {
             return Ok(false);
         }
-        self.settle(round)?;
+        if self.takings.len() > 1 {
+            self.spare_unneeded(round)?;
+        }
+        self.note_takings(round);
         Ok(true)
     }
 
-    /// Spares the victims that have become needless, and takes note of what the others rule out.
-    pub fn settle(&mut self, round: &mut Round) -> Result<()> {
+    /// Spares the victims that have become needless since the last pass.
+    pub fn reconsider(&mut self, round: &mut Round) -> Result<()> {
         self.spare_unneeded(round)?;
+        self.note_takings(round);
+        Ok(())
+    }
+
+    fn note_takings(&mut self, round: &mut Round) {
         round.stopping = Stopping::default();
         self.bought_with_victims.clear();
         for taking in &self.takings {
@@ -84,7 +93,6 @@ impl Preemption {
                 self.bought_with_victims.extend(taking.promised_entries());
             }
         }
-        Ok(())
     }
 
     fn serve_takers(&mut self, round: &mut Round) -> Result<()> {

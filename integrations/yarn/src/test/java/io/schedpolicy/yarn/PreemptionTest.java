@@ -104,11 +104,11 @@ class PreemptionTest {
               Configurations.capacity(conf, "root.a.capacity=40", "root.b.capacity=60"))) {
         // Both masters and the small container share one node, which the large one needs.
         cluster.addNodes(1, MockCluster.size(8, 8));
-        Master owner = cluster.start("b", "owner");
+        final Master owner = cluster.start("b", "owner");
         Master small = cluster.start("a", "small").ask(1, SMALL);
         small.awaitCount(1);
         small.protocol().doHeartbeat();
-        cluster.addNodes(1, MockCluster.size(4, 4));
+        cluster.addNode("127.0.2.1", MockCluster.size(4, 4));
         owner.ask(1, MockCluster.size(6, 1)).awaitCount(1);
         cluster.passRounds();
         small.ask(1, SMALL);
