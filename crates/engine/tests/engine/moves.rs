@@ -109,9 +109,22 @@ fn a_moved_victim_keeps_its_room_until_it_is_asked_for_again_and_then_gets_it() 
                 let id = &room.container_id;
                 let is_kept =
                     answer.reservations.iter().any(|promise| promise.moves.contains(room));
-                let is_served = answer.grants.iter().any(|grant| grant.candidate_id == *id)
-                    || answer.reservations.iter().any(|r| r.promised && r.candidate_id == *id);
-                let has_room = if is_asked_for(id) { is_served } else { is_kept };
+                let has_room = |id: &String| {
+                    answer.grants.iter().any(|grant| grant.candidate_id == *id)
+                        || answer.reservations.iter().any(|r| r.promised && r.candidate_id == *id)
+                };
+                let is_served = has_room(id);
+                let could_replace_it = |candidate: &Candidate| {
+                    candidate.times_evicted > 0
+                        && candidate.application == room.application
+                        && candidate.resources == room.resources
+                };
+                let is_replaced = request
+                    .candidates
+                    .iter()
+                    .filter(|c| could_replace_it(c))
+                    .any(|c| has_room(&c.id));
+                let has_room = if is_asked_for(id) { is_served } else { is_kept || is_replaced };
                 assert!(has_room, "seed {seed}, {id}: {}", serde_json::json!(request));
                 returned += usize::from(is_served);
             }

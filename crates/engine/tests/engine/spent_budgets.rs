@@ -37,8 +37,11 @@ fn a_spent_search_budget_gives_a_prefix_of_the_grants_and_says_so() {
             is_set_up = true;
             assert!(whole.grants.starts_with(&answer.grants), "{about}");
             let gave_up = answer.pending.iter().any(|p| p.reason() == Reason::SearchGaveUp);
-            assert!(gave_up || answer.grants == whole.grants, "{about}");
-            assert!(!gave_up || warns_of("max_search_steps", &answer.warnings), "{about}");
+            // One that has a reservation says that instead.
+            let is_cut_short = gave_up || answer.grants != whole.grants;
+            assert!(!is_cut_short || warns_of("max_search_steps", &answer.warnings), "{about}");
+            let is_reserved = answer.pending.iter().any(|p| p.reason() == Reason::Reserved);
+            assert!(!is_cut_short || gave_up || is_reserved, "{about}");
             for candidate in &request.candidates {
                 let granted =
                     answer.grants.iter().filter(|g| g.candidate_id == candidate.id).count();

@@ -1,6 +1,6 @@
 //! What preemption did in one answer: how it differs from the answer without preemption.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schedpolicy_api::*;
 
@@ -97,7 +97,6 @@ fn has_regained_its_room(
 ) -> bool {
     let own = |all: &[Member]| all.iter().filter(|member| unit.has(member.id())).count();
     answer.evictions.iter().any(|eviction| unit.has(&eviction.candidate_id))
-        && own(before) == unit.members.len()
         && own(after) == own(before)
 }
 
@@ -139,9 +138,15 @@ impl<'a> Outcome<'a> {
             });
         }
         let mut gained = reader.placed(answer);
+        let mut regained = BTreeSet::new();
         for unit in Unit::group(reader.placed(&before)) {
-            let stays = !has_regained_its_room(answer, &reader.placed(&before), &gained, &unit)
-                && remove(&mut gained, &unit);
+            let has_regained = has_regained_its_room(
+                answer,
+                &reader.placed(&before),
+                &reader.placed(answer),
+                &unit,
+            ) && regained.insert(unit.first().id.clone());
+            let stays = !has_regained && remove(&mut gained, &unit);
             let started_gang = held.iter().position(|other| other.is_gang_of(unit.first()));
             match started_gang.filter(|&at| stays || eviction_of(&held[at]).is_some()) {
                 Some(at) => held[at].members.extend(unit.members),

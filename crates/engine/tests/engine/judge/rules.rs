@@ -130,7 +130,12 @@ impl Judge {
         let leaves_others = |master: &&Unit| {
             let id = &master.first().application;
             let mut applications = self.sent.applications.iter();
-            held.iter().chain([&taker]).any(|other| other.first().application == *id)
+            // What has not started may have been withdrawn with its master, and promised the same room again.
+            let surely_stays = |other: &&&Unit| master.listed().chain(other.listed()).count() > 0;
+            held.iter()
+                .filter(surely_stays)
+                .chain([&taker])
+                .any(|other| other.first().application == *id)
                 || applications.any(|a| a.id == *id && !Amounts::of(&a.allocated).is_empty())
         };
 

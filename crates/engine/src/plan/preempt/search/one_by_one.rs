@@ -182,7 +182,10 @@ impl Search<'_, '_> {
             let is_of_others = |(_, subset): &(_, Subset)| {
                 subset.loss.tier < Tier::of_kinship(self.taker.path.len())
             };
-            if scan.best.as_ref().is_some_and(is_of_others) {
+            // Of its own leaf's work, only a grant or a promise could be a better victim.
+            if scan.best.as_ref().is_some_and(is_of_others)
+                && !self.victims.leaves_with_unstarted.contains(&self.taker.leaf)
+            {
                 break;
             }
         }

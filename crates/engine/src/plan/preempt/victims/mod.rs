@@ -143,6 +143,8 @@ pub struct Victims<'a> {
     pub all: Vec<Victim>,
     pub on_nodes: Vec<Vec<VictimId>>,
     pub in_leaves: Vec<Vec<VictimId>>,
+    /// Those that hold a victim which is only granted or promised.
+    pub leaves_with_unstarted: HashSet<QueueId>,
     /// What a gang holds on each of its nodes.
     parts_of_gangs: HashMap<(VictimId, NodeId), Resources>,
     pub by_gang: HashMap<GangId<'a>, VictimId>,
@@ -159,6 +161,7 @@ impl<'a> Victims<'a> {
             all: gather(round, settings, firm, &mut by_gang)?,
             on_nodes: vec![Vec::new(); snapshot.nodes.resources.len()],
             in_leaves: vec![Vec::new(); snapshot.queues.len()],
+            leaves_with_unstarted: HashSet::default(),
             parts_of_gangs: HashMap::default(),
             by_gang,
             by_application: HashMap::default(),
@@ -166,6 +169,8 @@ impl<'a> Victims<'a> {
         for id in 0..victims.all.len() {
             victims.list(round, id);
         }
+        let unstarted = victims.all.iter().filter(|victim| !victim.has_started);
+        victims.leaves_with_unstarted = unstarted.map(|victim| victim.leaf).collect();
         victims.count_smaller_priorities(snapshot.queues.len());
         victims.group_by_application(round);
         Ok(victims)

@@ -103,13 +103,13 @@ final class Rounds {
     }
     final long offers = scheduler.takeHeartbeats();
     preemptions.settle();
+    // A moved container's room is kept for a while, even if nobody waits meanwhile.
+    boolean hasMoves = reservations.stream().anyMatch(each -> each.getMovesCount() > 0);
     Snapshot snapshot =
-        scheduler.withReadLock(() -> new Snapshot(scheduler, settings, preemptions));
+        scheduler.withReadLock(() -> new Snapshot(scheduler, settings, preemptions, hasMoves));
     hasWorkForStock = snapshot.hasWorkForStock();
     snapshot.leftToStock().forEach(kind -> logOnce("Left to stock allocation: " + kind));
 
-    // A moved container's room is kept for a while, even if nobody waits meanwhile.
-    boolean hasMoves = reservations.stream().anyMatch(each -> each.getMovesCount() > 0);
     boolean isIdle = isPlanInCharge && !snapshot.hasCandidates() && !hasMoves;
     PlanResponse answer = isIdle ? PlanResponse.getDefaultInstance() : call(snapshot);
     if (!isPlanInCharge) {

@@ -79,7 +79,8 @@ final class Snapshot {
   private boolean hasWorkForStock;
 
   /** Needs the scheduler's read lock. */
-  Snapshot(PolicyScheduler scheduler, Settings settings, Preemptions preemptions) {
+  Snapshot(
+      PolicyScheduler scheduler, Settings settings, Preemptions preemptions, boolean hasMoves) {
     this.scheduler = scheduler;
     this.settings = settings;
     this.preemptions = preemptions;
@@ -87,7 +88,7 @@ final class Snapshot {
     capacity = scheduler.partitionCapacity();
     scheduler.getNodeTracker().getAllNodes().forEach(this::indexNode);
     addChildren(scheduler.getRootQueue(), isProtected(scheduler.getRootQueue(), false));
-    if (hasCandidates()) {
+    if (hasCandidates() || hasMoves) {
       nodes.forEach(this::addNode);
     }
   }

@@ -111,11 +111,9 @@ class PreemptionTest {
         cluster.addNode("127.0.2.1", MockCluster.size(4, 4));
         owner.ask(1, MockCluster.size(6, 1)).awaitCount(1);
         cluster.passRounds();
-        small.ask(1, SMALL);
-        cluster.passRounds();
+        small.ask(1, SMALL).awaitCount(1);
         assertEquals(1, MockCluster.metric("PreemptedContainers"));
         assertEquals(0, MockCluster.metric("FailedRounds"));
-        small.awaitCount(1);
       }
     }
   }
