@@ -10,6 +10,8 @@ use tokio::time::Instant;
 
 use crate::CallError;
 
+const RECENT_CALLS: u64 = 16;
+
 /// Whom limits and fair shares apply to. It never comes from anything that the caller can set per call.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Caller {
@@ -29,6 +31,8 @@ pub struct Peer {
 struct Activity {
     last: Instant,
     next_call: u64,
+    /// The last call that began while another was open.
+    last_overlap: Option<u64>,
     /// The open calls. Those that have an answer say when a piece of it was last taken.
     calls: BTreeMap<u64, Option<Instant>>,
 }
@@ -42,6 +46,7 @@ impl Peer {
             activity: Mutex::new(Activity {
                 last: Instant::now(),
                 next_call: 0,
+                last_overlap: None,
                 calls: BTreeMap::new(),
             }),
         })
@@ -59,6 +64,12 @@ impl Peer {
     pub fn last_active(&self) -> (bool, Instant) {
         let activity = self.activity();
         (!activity.calls.is_empty(), activity.last)
+    }
+
+    /// Whether any of its last few calls began while another was open.
+    pub fn calls_concurrently(&self) -> bool {
+        let activity = self.activity();
+        activity.last_overlap.is_some_and(|id| activity.next_call - id <= RECENT_CALLS)
     }
 
     pub fn is_idle_for(&self, duration: Duration) -> bool {
@@ -83,6 +94,9 @@ impl Peer {
         let id = activity.next_call;
         activity.next_call += 1;
         activity.last = Instant::now();
+        if !activity.calls.is_empty() {
+            activity.last_overlap = Some(id);
+        }
         activity.calls.insert(id, None);
         id
     }

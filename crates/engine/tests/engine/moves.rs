@@ -124,8 +124,8 @@ fn a_moved_victim_keeps_its_room_until_it_is_asked_for_again_and_then_gets_it() 
                     .iter()
                     .filter(|c| could_replace_it(c))
                     .any(|c| has_room(&c.id));
-                let has_room = if is_asked_for(id) { is_served } else { is_kept || is_replaced };
-                assert!(has_room, "seed {seed}, {id}: {}", serde_json::json!(request));
+                let is_honoured = if is_asked_for(id) { is_served } else { is_kept || is_replaced };
+                assert!(is_honoured, "seed {seed}, {id}: {}", serde_json::json!(request));
                 returned += usize::from(is_served);
             }
         });

@@ -2,8 +2,10 @@
 //! drives hyper itself, because tonic's cannot reload certificates or close a stalled connection.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -26,6 +28,7 @@ use tower::ServiceExt;
 use tracing::debug;
 
 use super::Flags;
+use super::batched::Batched;
 use super::listener::{Closing, Connection};
 use super::tls::{self, Tls};
 
@@ -133,6 +136,7 @@ impl Server {
         peer: Arc<Peer>,
     ) -> Option<Closing> {
         let route = hyper::service::service_fn(|request| self.clone().route(request, peer.clone()));
+        let [stream, mut written] = Batched::pair(stream);
         let mut connection = pin!(
             http2::Builder::new(TokioExecutor::new())
                 .max_concurrent_streams(MAX_STREAMS)
@@ -150,9 +154,16 @@ impl Server {
         let mut checks = interval(CHECK_PERIOD);
         let mut retired_at = None::<Instant>;
         loop {
+            let ended = poll_fn(|context| {
+                let may_grow = || peer.calls_concurrently();
+                match (connection.as_mut().poll(context), written.poll_send(context, may_grow)) {
+                    (Poll::Ready(_), _) | (_, Poll::Ready(Err(_))) => Poll::Ready(()),
+                    _ => Poll::Pending,
+                }
+            });
             tokio::select! {
                 biased;
-                _ = connection.as_mut() => return None,
+                () = ended => return None,
                 _ = &mut retire, if retired_at.is_none() => {
                     connection.as_mut().graceful_shutdown();
                     retired_at = Some(Instant::now());

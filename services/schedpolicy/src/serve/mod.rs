@@ -1,5 +1,6 @@
 //! `serve`: wiring, start and shutdown.
 
+mod batched;
 mod flags;
 mod grpc;
 mod listener;
