@@ -74,7 +74,7 @@ impl Judge {
                 .map(|victim| self.smaller_priorities(held, victim))
                 .max()
                 .unwrap_or(0),
-            resources_lost: self.shares(lost, true).sum(),
+            resources_lost: self.shares(lost, true).max().unwrap_or_default(),
             over_where_paths_part: worst(victims, parting),
             over_in_the_leaf: worst(victims, |victim| over(victim.path().last())),
             application_share: worst(victims, |victim| {

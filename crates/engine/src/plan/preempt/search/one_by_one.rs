@@ -246,10 +246,10 @@ impl Search<'_, '_> {
         let request = rules.candidate(id);
         let shape = self.round.classes.shape(id);
         let key = self.node_search_key(id);
-        // Each node that is tried with moves costs a search for its victims' new room.
-        let most_nodes = self.shared.effort.nodes;
-        let most_nodes =
-            if with_moves || moved.is_some() { most_nodes.isqrt() } else { most_nodes };
+        let most_nodes = match with_moves || moved.is_some() {
+            true => self.shared.effort.nodes_with_moves(self.taker.unit.containers.len()),
+            false => self.shared.effort.nodes,
+        };
         let mut cursor = self.shared.prospects.cursor(self.round, scope, id, locality);
         loop {
             let is_good_enough = |(_, best): &(_, Subset)| {

@@ -15,6 +15,7 @@ use crate::plan::round::Round;
 use crate::snapshot::{ApplicationId, NodeId, QueueId};
 use crate::state::{Account, EntryId, Status};
 
+const NODES_IN_ALL: usize = 16_384;
 const BYTES_PER_QUEUE: usize = 400;
 const BYTES_PER_APPLICATION: usize = 64;
 
@@ -30,7 +31,12 @@ pub struct Effort {
 impl Effort {
     pub fn for_each_of(containers: usize) -> Self {
         let each = |in_all: usize| in_all / containers.max(1);
-        Self { nodes: each(16_384).clamp(1, 64), trials: each(65_536).clamp(4, 4096) }
+        Self { nodes: each(NODES_IN_ALL).clamp(1, 64), trials: each(65_536).clamp(4, 4096) }
+    }
+
+    /// For a unit of so many containers. Each node then costs a search for its victims' new room.
+    pub fn nodes_with_moves(self, containers: usize) -> usize {
+        (NODES_IN_ALL / containers).isqrt().clamp(1, self.nodes)
     }
 
     /// Enough to be worth trying sets for a whole unit.

@@ -16,7 +16,7 @@ pub struct Loss {
     pub tier: Tier,
     /// 4.
     pub(super) urgency: u32,
-    /// 5. The sum of the shares of the cluster that are lost.
+    /// 5. The largest share of the cluster that is lost.
     pub(super) size: u64,
     pub(super) tie: TieBreak,
 }
@@ -117,17 +117,14 @@ impl Tally {
     }
 }
 
+/// The largest share of the cluster, among the shared resources that it has.
 pub fn size_in_shares(rules: &Rules, amounts: &Resources) -> u64 {
-    shares(rules, amounts).sum()
-}
-
-/// Of the cluster, in each shared resource that it has.
-pub(super) fn shares(rules: &Rules, amounts: &Resources) -> impl Iterator<Item = u64> {
     let snapshot = rules.snapshot;
-    amounts.iter().filter_map(|(id, amount)| {
+    let shares = amounts.iter().filter_map(|(id, amount)| {
         let capacity = snapshot.nodes.capacity.get(id);
         (capacity > 0 && snapshot.names.shared[id as usize]).then(|| fraction(amount, capacity))
-    })
+    });
+    shares.max().unwrap_or(0)
 }
 
 /// How far over each queue and each application is, for its weight.

@@ -44,9 +44,8 @@ pub struct Victim {
     pub urgency: Urgency,
     /// How many smaller priorities there are among its leaf's running victims.
     smaller_priorities: u32,
-    /// The sum of its shares of the cluster, and the largest.
+    /// Its largest share of the cluster.
     size: u64,
-    dominant_share: u64,
     pub has_master: bool,
     /// Some of it is running, and not only granted or promised.
     pub has_started: bool,
@@ -97,7 +96,6 @@ impl Victim {
             urgency: round.transaction.standings().urgency_of(allocation.request),
             smaller_priorities: 0,
             size: 0,
-            dominant_share: 0,
             has_master: request.master,
             has_started: container.is_some(),
             budgets: budgets.map(|&budget| BudgetUse { budget, containers: 1 }).collect(),
@@ -113,9 +111,8 @@ impl Victim {
 
     /// One that has not started loses nothing.
     fn weigh(&mut self, rules: &Rules) {
-        for share in loss::shares(rules, &self.held).filter(|_| self.has_started) {
-            self.size += share;
-            self.dominant_share = self.dominant_share.max(share);
+        if self.has_started {
+            self.size = size_in_shares(rules, &self.held);
         }
     }
 

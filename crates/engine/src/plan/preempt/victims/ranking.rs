@@ -14,7 +14,6 @@ use crate::snapshot::ROOT;
 struct Ranked {
     rank: Loss,
     id: VictimId,
-    dominant_share: u64,
 }
 
 /// By victim.
@@ -22,7 +21,7 @@ pub fn ranks(rules: &Rules, victims: &Victims, excess: &Excess) -> Vec<Loss> {
     let snapshot = rules.snapshot;
     let mut by_application = vec![Vec::new(); snapshot.applications.len()];
     for (id, victim) in victims.all.iter().enumerate() {
-        let ranked = Ranked { rank: Loss::of(victim), id, dominant_share: victim.dominant_share };
+        let ranked = Ranked { rank: Loss::of(victim), id };
         by_application[victim.application].push(ranked);
     }
     let mut applications_in = vec![Vec::new(); snapshot.queues.len()];
@@ -74,6 +73,6 @@ fn take_turns(
     victims.sort_by_key(|victim| victim.rank);
     for victim in victims {
         *field(&mut victim.rank.tie) = Reverse(excess);
-        excess = excess.saturating_sub(victim.dominant_share / u64::from(weight.max(1)));
+        excess = excess.saturating_sub(victim.rank.size / u64::from(weight.max(1)));
     }
 }
