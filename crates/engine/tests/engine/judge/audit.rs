@@ -280,7 +280,14 @@ impl Outcome<'_> {
             let is_gangs_tie = taker.members.len() > 1
                 && chosen.differs_only_in_history(&harm)
                 && running(&victims) == running(&self.victim_units());
-            require(chosen <= harm || is_gangs_tie, || {
+            // A gang lacks whatever it lacks on any node, so it may pass over sets that go under at all.
+            let staying = scene.without(&victims);
+            let goes_under =
+                |victim: &&Unit| !self.judge.taken_under(&staying, taker, victim).is_empty();
+            let is_passed_over = taker.members.len() > 1
+                && !harm.goes_under_in_what_is_lacking
+                && victims.iter().any(goes_under);
+            require(chosen <= harm || is_gangs_tie || is_passed_over, || {
                 format!("{victims:?} is better:\n{harm:?}\n{chosen:?}")
             })?;
         }

@@ -122,7 +122,13 @@ impl Outcome<'_> {
                 any_victim(&|held, victim| judge.allows(Ground::Move, held, taker, victim))
             }
             "a master would have to go without the rest of its application" => {
+                let leaves_others = |held: &[&Unit], master: &Unit| {
+                    held.iter().any(|other| other.first().application == master.first().application)
+                };
                 protects(Protection::Master)
+                    || in_the_way(&|held, victims| {
+                        victims.iter().any(|it| it.has_master() && leaves_others(held, it))
+                    })
             }
             "its victims are within their minimum run time" => protects(Protection::MinRuntime),
             "there is room, but it is reserved" => !scene.reserved.is_empty() && makes_room(&[]),

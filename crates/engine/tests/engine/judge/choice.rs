@@ -13,10 +13,16 @@ use super::{Amounts, Judge, Member, Scene, Share, Unit};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Harm {
     has_master: bool,
-    goes_under_in_what_is_lacking: bool,
+    pub goes_under_in_what_is_lacking: bool,
     queues_shared_with_the_taker: usize,
     smaller_priorities_in_its_leaf: usize,
     resources_lost: Ratio<i128>,
+    worst_member: TieBreak,
+}
+
+/// Criteria 6 to 10, for one victim.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct TieBreak {
     over_where_paths_part: Reverse<Share>,
     over_in_the_leaf: Reverse<Share>,
     application_share: Reverse<Share>,
@@ -28,12 +34,15 @@ pub struct Harm {
 impl Harm {
     /// In no criterion before 9.
     pub fn differs_only_in_history(&self, other: &Self) -> bool {
-        *self == Self { times_evicted: self.times_evicted, started: self.started, ..other.clone() }
+        let TieBreak { times_evicted, started, .. } = self.worst_member;
+        let worst_member = TieBreak { times_evicted, started, ..other.worst_member.clone() };
+        *self == Self { worst_member, ..other.clone() }
     }
 }
 
-fn worst<T: Ord>(victims: &[&Unit], criterion: impl Fn(&Unit) -> T) -> T {
-    victims.iter().map(|victim| criterion(victim)).max().unwrap()
+fn largest((has_no_weight, mut shares): Share) -> Reverse<Share> {
+    shares.truncate(1);
+    Reverse((has_no_weight, shares))
 }
 
 fn is_tied_to_nodes(request: &Candidate) -> bool {
@@ -57,9 +66,16 @@ impl Judge {
         let lost = members(victims).into_iter().filter(|member| member.work.listed.is_some());
         let lost = lost.map(|member| member.work.asks).sum();
         let over =
-            |queue: Option<&usize>| Reverse(queue.map(|&q| self.over(held, q)).unwrap_or_default());
-        let parting = |victim: &Unit| {
-            over(victim.path().get(taker.shared_depth(victim)).or(victim.path().last()))
+            |queue: Option<&usize>| largest(queue.map(|&q| self.over(held, q)).unwrap_or_default());
+        let tie_break = |victim: &&Unit| TieBreak {
+            over_where_paths_part: over(
+                victim.path().get(taker.shared_depth(victim)).or(victim.path().last()),
+            ),
+            over_in_the_leaf: over(victim.path().last()),
+            application_share: largest(self.application_share(held, victim)),
+            is_tied_to_nodes: victim.requests().any(is_tied_to_nodes),
+            times_evicted: victim.times_evicted(),
+            started: Reverse(started(victim)),
         };
         Harm {
             has_master: running.iter().any(|victim| victim.has_master()),
@@ -75,14 +91,7 @@ impl Judge {
                 .max()
                 .unwrap_or(0),
             resources_lost: self.shares(lost, true).max().unwrap_or_default(),
-            over_where_paths_part: worst(victims, parting),
-            over_in_the_leaf: worst(victims, |victim| over(victim.path().last())),
-            application_share: worst(victims, |victim| {
-                Reverse(self.application_share(held, victim))
-            }),
-            is_tied_to_nodes: worst(victims, |victim| victim.requests().any(is_tied_to_nodes)),
-            times_evicted: worst(victims, Unit::times_evicted),
-            started: worst(victims, |victim| Reverse(started(victim))),
+            worst_member: victims.iter().map(tie_break).max().unwrap(),
         }
     }
 
