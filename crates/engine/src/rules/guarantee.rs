@@ -33,6 +33,19 @@ impl Rules<'_> {
         self.has_guarantee[queue]
     }
 
+    /// The first resource in which `asked`, on top of all that the queue holds, passes its own guarantee.
+    pub fn first_past_guarantee(
+        &self,
+        ledger: &Ledger,
+        queue: QueueId,
+        asked: &Resources,
+    ) -> Option<ResourceId> {
+        let held = ledger.held_by_queue(queue);
+        let is_passed =
+            |&(id, guaranteed): &(_, u64)| asked.get(id) > guaranteed.saturating_sub(held.get(id));
+        self.guarantee(queue).find(is_passed).map(|(id, _)| id)
+    }
+
     /// If `asked` has a resource that the queue itself is guaranteed, and on top of what is `used`
     /// stays within the guarantee in each of those: the largest ratio among them.
     pub fn within_stated_guarantee(

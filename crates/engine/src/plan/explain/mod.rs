@@ -121,11 +121,8 @@ fn passed_guarantee(round: &Round, id: CandidateId) -> Option<String> {
     let snapshot = round.rules.snapshot;
     let asked = round.units.of(id).asked;
     snapshot.path(round.rules.leaf_of(id)).find_map(|queue| {
-        let held = round.transaction.ledger().held_by_queue(queue);
-        let is_passed = |&(resource, guaranteed): &(_, u64)| {
-            asked.get(resource) > guaranteed.saturating_sub(held.get(resource))
-        };
-        let (resource, _) = round.rules.guarantee(queue).find(is_passed)?;
+        let resource =
+            round.rules.first_past_guarantee(round.transaction.ledger(), queue, asked)?;
         Some(summary::of_passed_guarantee(
             snapshot.queues[queue].name,
             snapshot.names.name(resource),

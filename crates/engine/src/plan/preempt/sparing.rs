@@ -260,10 +260,8 @@ impl Taken {
         }
         let mut passes_a_guarantee = false;
         rules.snapshot.path(rules.snapshot.applications[self.application].queue).all(|queue| {
-            let used = transaction.ledger().held_by_queue(queue);
-            passes_a_guarantee |= rules.guarantee(queue).any(|(id, guaranteed)| {
-                held.get(id) > 0 && used.get(id).saturating_add(held.get(id)) > guaranteed
-            });
+            passes_a_guarantee |=
+                rules.first_past_guarantee(transaction.ledger(), queue, &held).is_some();
             let is_relied_on = |ground| relied_on.contains(&(queue, ground));
             let must_stay_within = is_relied_on(Ground::Guarantee) || is_relied_on(Ground::Move);
             !(is_relied_on(Ground::Share) || (must_stay_within && passes_a_guarantee))

@@ -60,8 +60,11 @@ impl Taking {
     }
 
     pub fn live_promises(&self) -> impl Iterator<Item = &Promise> {
-        let is_leaving = move |id| self.leaving().any(|victim| victim.id == id);
-        self.promises.iter().filter(move |promise| promise.moved.is_none_or(is_leaving))
+        let moved = self.leaving().filter(|victim| victim.ground == Ground::Move);
+        let moved: HashSet<_> = moved.map(|victim| victim.id).collect();
+        self.promises
+            .iter()
+            .filter(move |promise| promise.moved.is_none_or(|id| moved.contains(&id)))
     }
 
     pub fn has_moves(&self) -> bool {
